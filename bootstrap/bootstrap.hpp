@@ -1,0 +1,29 @@
+// How ranks first find each other. Every way yields the same thing: an allgather of small blobs.
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace faro {
+
+/// Used by one thread, during start-up only. Destroying it frees its ports and descriptors, and
+/// never keeps another rank from finishing an allgather that this rank has finished.
+class Bootstrap {
+public:
+    Bootstrap(int rank, int size) : rank_(rank), size_(size) {}
+    Bootstrap(const Bootstrap&) = delete;
+    Bootstrap& operator=(const Bootstrap&) = delete;
+    virtual ~Bootstrap() = default;
+
+    [[nodiscard]] int rank() const noexcept { return rank_; }
+    [[nodiscard]] int size() const noexcept { return size_; }
+
+    /// Every rank's blob, in rank order. Blobs are binary, differ in length, and may be empty.
+    [[nodiscard]] virtual std::vector<std::string> allgather(const std::string& mine) = 0;
+
+private:
+    int rank_;
+    int size_;
+};
+
+}  // namespace faro

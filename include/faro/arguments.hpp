@@ -1,0 +1,127 @@
+// What collectives take, and how typed ranges become the bytes that the library sees.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <iterator>
+#include <ranges>
+#include <span>
+#include <type_traits>
+
+namespace faro {
+
+inline constexpr std::size_t KiB = 1024;
+inline constexpr std::size_t MiB = 1024 * KiB;
+inline constexpr std::size_t GiB = 1024 * MiB;
+
+/// One number of elements for each rank.
+using Counts = std::span<const std::size_t>;
+
+/// Where each rank's block lies in a buffer, in elements. Blocks may have gaps and any order.
+/// The offset of an empty block is ignored.
+struct Layout {
+    Counts counts;
+    Counts offsets;
+};
+
+enum class Reduce : std::uint8_t { sum, min, max };
+
+namespace detail {
+
+template <class R>
+using Element = std::ranges::range_value_t<R>;
+
+template <class R>
+concept Readable = std::ranges::contiguous_range<R> && std::ranges::sized_range<R> &&
+    std::is_trivially_copyable_v<Element<R>>;
+
+/// A range whose elements outlive the call's expression: a variable, or a view such as std::span.
+template <class R>
+concept Lasting = Readable<R> && std::ranges::borrowed_range<R>;
+
+template <class R>
+concept Writable =
+    Lasting<R> && !std::is_const_v<std::remove_reference_t<std::ranges::range_reference_t<R>>>;
+
+template <class R, class Send>
+concept WritableFrom = Writable<R> && std::is_same_v<Element<R>, Element<Send>>;
+
+template <class T>
+concept Number = (std::is_integral_v<T> && !std::is_same_v<T, bool> && sizeof(T) <= 8) ||
+                 std::is_same_v<T, float> || std::is_same_v<T, double>;
+
+template <class R>
+concept Reducible = Writable<R> && Number<Element<R>>;
+
+enum class Collective : std::uint8_t {
+    barrier,
+    broadcast,
+    allgather,
+    allgatherv,
+    alltoall,
+    alltoallv,
+    allreduce,
+};
+
+enum class NumberKind : std::uint8_t { none, signed_integer, unsigned_integer, floating };
+
+/// A buffer, with the counts and offsets that divide it among the ranks.
+struct Side {
+    const void* data = nullptr;
+    std::size_t size = 0;
+    Layout layout{};
+    bool has_offsets = false;
+};
+
+struct Arguments {
+    Collective collective = Collective::barrier;
+    Reduce reduce = Reduce::sum;
+    NumberKind number = NumberKind::none;
+    int root = 0;
+    std::size_t element_size = 1;
+    Side send{};
+    Side recv{};
+};
+
+template <class R>
+Side side(R& range, Counts counts = {}) {
+    return {std::ranges::data(range), std::ranges::size(range), {counts, {}}, false};
+}
+
+template <class R>
+Side side(R& range, Layout layout) {
+    return {std::ranges::data(range), std::ranges::size(range), layout, true};
+}
+
+template <class R>
+Arguments moving(Collective collective, const Side& send, const Side& recv) {
+    return {
+        .collective = collective, .element_size = sizeof(Element<R>), .send = send, .recv = recv};
+}
+
+template <class R>
+Arguments broadcasting(R& values, int root) {
+    return {.collective = Collective::broadcast,
+            .root = root,
+            .element_size = sizeof(Element<R>),
+            .recv = side(values)};
+}
+
+template <class R>
+Arguments reducing(R& values, Reduce reduce) {
+    using T = Element<R>;
+    constexpr auto integer =
+        std::is_signed_v<T> ? NumberKind::signed_integer : NumberKind::unsigned_integer;
+    return {.collective = Collective::allreduce,
+            .reduce = reduce,
+            .number = std::is_floating_point_v<T> ? NumberKind::floating : integer,
+            .element_size = sizeof(T),
+            .recv = side(values)};
+}
+
+/// Counts, for blocks that lie back to back, or a Layout.
+template <class L>
+concept Division = std::is_convertible_v<const L&, Counts> || std::is_same_v<L, Layout>;
+
+}  // namespace detail
+}  // namespace faro

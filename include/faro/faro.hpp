@@ -1,0 +1,5 @@
+// All of faro's C++ interface, except <faro/mpi.hpp>.
+#pragma once
+
+#include <faro/communicator.hpp>
+#include <faro/error.hpp>

@@ -1,0 +1,29 @@
+// Settings given in code, for one communicator and those derived from it.
+#pragma once
+
+#include <faro/export.hpp>
+
+#include <functional>
+#include <memory>
+#include <string_view>
+
+namespace faro {
+
+class FARO_API Options {
+public:
+    /// Overrides a variable: set("timeout", "30s") stands for FARO_TIMEOUT=30s. Throws
+    /// invalid_argument for an unknown name or a bad value. `faro settings` lists the names.
+    Options& set(std::string_view name, std::string_view value);
+
+    /// Runs `hook` on the calling thread each millisecond while a call is blocked. If it throws,
+    /// the communicator is aborted and the exception leaves the call.
+    Options& on_wait(std::function<void()> hook);
+
+    struct Values;
+
+private:
+    friend struct Settings;
+    std::shared_ptr<const Values> values_;
+};
+
+}  // namespace faro

@@ -1,0 +1,33 @@
+// A handle on work that goes on in the background.
+#pragma once
+
+#include <faro/export.hpp>
+
+#include <memory>
+
+namespace faro {
+
+/// Buffers given to a start_* call belong to faro until test() returns true, wait() returns, or
+/// either throws. Destroying an unfinished request aborts what it belongs to.
+class [[nodiscard]] Request {
+public:
+    /// A request that is already finished.
+    FARO_API Request() noexcept;
+    FARO_API Request(Request&& other) noexcept;
+    FARO_API Request& operator=(Request&& other) noexcept;
+    FARO_API ~Request();
+
+    /// Whether the work is finished. Throws if it failed.
+    FARO_API bool test();
+
+    /// Returns when the work is finished. Throws if it failed.
+    FARO_API void wait();
+
+    class Work;
+    explicit Request(std::unique_ptr<Work> work) noexcept;
+
+private:
+    std::unique_ptr<Work> work_;
+};
+
+}  // namespace faro

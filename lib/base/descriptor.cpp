@@ -1,0 +1,77 @@
+#include "lib/base/descriptor.hpp"
+
+#include "lib/base/error.hpp"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include <mutex>
+#include <vector>
+
+namespace faro {
+
+std::uint32_t detail::fork_generation = 0;
+
+namespace {
+
+struct Registry {
+    std::mutex mutex;
+    std::vector<bool> owned;
+};
+
+Registry& registry();
+
+void close_all_in_child() {
+    auto& owned = registry().owned;
+    for (std::size_t number = 0; number < owned.size(); ++number) {
+        if (owned[number]) close(static_cast<int>(number));
+    }
+    owned.clear();
+    ++detail::fork_generation;
+    registry().mutex.unlock();
+}
+
+Registry& registry() {
+    // Never destroyed: descriptors close during exit too.
+    static Registry& instance = *[] {
+        pthread_atfork([] { registry().mutex.lock(); }, [] { registry().mutex.unlock(); },
+                       close_all_in_child);
+        return new Registry;
+    }();
+    return instance;
+}
+
+}  // namespace
+
+Descriptor Descriptor::try_open(const std::function<int()>& opener) {
+    Descriptor result;
+    const std::lock_guard lock(registry().mutex);
+    const int number = opener();
+    if (number < 0) return result;
+    auto& owned = registry().owned;
+    const auto index = static_cast<std::size_t>(number);
+    if (owned.size() <= index) owned.resize(2 * index + 1);
+    owned[index] = true;
+    result.number_ = number;
+    result.generation_ = detail::fork_generation;
+    return result;
+}
+
+Descriptor Descriptor::open(std::string_view action, const std::function<int()>& opener) {
+    auto result = try_open(opener);
+    if (!result) fail_system(action);
+    return result;
+}
+
+Descriptor::~Descriptor() {
+    if (number_ < 0 || generation_ != detail::fork_generation) return;
+    const std::lock_guard lock(registry().mutex);
+    registry().owned[static_cast<std::size_t>(number_)] = false;
+    close(number_);
+}
+
+Birthplace::Birthplace() : generation_(detail::fork_generation) {
+    registry();
+}
+
+}  // namespace faro

@@ -1,0 +1,58 @@
+#include "lib/base/error.hpp"
+
+#include <sys/resource.h>
+
+#include <new>
+#include <system_error>
+
+namespace faro {
+
+std::string errno_text(int number) {
+    return std::generic_category().message(number);
+}
+
+void fail_system(std::string_view action, int number) {
+    if (number == EMFILE) {
+        rlimit limit{};
+        getrlimit(RLIMIT_NOFILE, &limit);
+        fail(ErrorCode::out_of_resources,
+             "cannot {}: the limit of {} open descriptors (RLIMIT_NOFILE) is too low; raise it "
+             "with `ulimit -n`",
+             action, limit.rlim_cur);
+    }
+    const bool exhausted = number == ENFILE || number == ENOMEM || number == ENOSPC ||
+                           number == ENOBUFS || number == EDQUOT;
+    fail(exhausted ? ErrorCode::out_of_resources : ErrorCode::system, "cannot {}: {}", action,
+         errno_text(number));
+}
+
+Error current_error() {
+    try {
+        throw;
+    } catch (const Error& error) {
+        return error;
+    } catch (const std::bad_alloc&) {
+        return {ErrorCode::out_of_resources, "out of memory"};
+    } catch (const std::system_error& error) {
+        return {ErrorCode::system, error.what()};
+    } catch (const std::exception& error) {
+        return {ErrorCode::aborted, fmt::format("interrupted by an exception: {}", error.what())};
+    } catch (...) {
+        return {ErrorCode::aborted, "interrupted by an exception"};
+    }
+}
+
+std::string name_ranks(std::span<const int> ranks) {
+    std::string text = ranks.size() == 1 ? "rank " : "ranks ";
+    for (std::size_t first = 0; first < ranks.size();) {
+        std::size_t last = first;
+        while (last + 1 < ranks.size() && ranks[last + 1] == ranks[last] + 1) ++last;
+        if (last == first + 1) last = first;
+        text += fmt::format("{}{}", first > 0 ? ", " : "", ranks[first]);
+        if (last > first) text += fmt::format("-{}", ranks[last]);
+        first = last + 1;
+    }
+    return text;
+}
+
+}  // namespace faro

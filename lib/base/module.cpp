@@ -1,0 +1,40 @@
+#include "lib/base/module.hpp"
+
+#include "lib/base/error.hpp"
+
+#include <dlfcn.h>
+
+#include <filesystem>
+
+namespace faro {
+namespace {
+
+std::filesystem::path library_directory() {
+    Dl_info info{};
+    dladdr(reinterpret_cast<void*>(&library_directory), &info);
+    std::error_code ignored;
+    return std::filesystem::weakly_canonical(info.dli_fname != nullptr ? info.dli_fname : "",
+                                             ignored)
+        .parent_path();
+}
+
+// Found at load time, since a relative library path is void after the program changes directory.
+const std::filesystem::path module_directory = library_directory() / "faro";
+
+}  // namespace
+
+const void* load_module(std::string_view name) {
+    const auto file = (module_directory / fmt::format("{}.so", name)).string();
+    void* handle = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+    if (handle == nullptr) {
+        fail(ErrorCode::unsupported, "the {} module did not load: {}", name, dlerror());
+    }
+    const auto* module = static_cast<const Module*>(dlsym(handle, "faro_module"));
+    if (module == nullptr || std::string_view(module->version) != FARO_VERSION) {
+        fail(ErrorCode::unsupported, "{} does not belong to faro {}; install faro again", file,
+             FARO_VERSION);
+    }
+    return module->entry;
+}
+
+}  // namespace faro

@@ -1,0 +1,19 @@
+// Loading the parts of faro that have heavy dependencies, when they are first needed.
+#pragma once
+
+#include <string_view>
+
+namespace faro {
+
+/// What a module exports, as `extern "C" FARO_API const Module faro_module`.
+struct Module {
+    /// FARO_VERSION of the build. The interface behind `entry` is private to one version.
+    const char* version;
+    const void* entry;
+};
+
+/// Loads faro/NAME.so from beside libfaro, for good, and returns its entry. Throws `unsupported`,
+/// with the reason, if it is absent, lacks a library or belongs to another version.
+[[nodiscard]] const void* load_module(std::string_view name);
+
+}  // namespace faro

@@ -1,0 +1,210 @@
+#include "lib/base/settings.hpp"
+
+#include "lib/base/error.hpp"
+#include "lib/base/units.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <mutex>
+#include <numeric>
+
+namespace faro {
+
+struct Options::Values {
+    std::vector<std::pair<const Setting*, std::string>> overrides;
+    std::function<void()> on_wait;
+};
+
+namespace {
+
+constexpr std::string_view prefix = "FARO_";
+
+std::vector<std::string> split_list(std::string_view text) {
+    std::vector<std::string> items;
+    while (!text.empty()) {
+        const auto item = text.substr(0, text.find_first_of(", \t"));
+        if (!item.empty()) items.emplace_back(item);
+        text.remove_prefix(std::min(text.size(), item.size() + 1));
+    }
+    return items;
+}
+
+template <auto Member>
+bool as_text(std::string_view text, Settings& settings) {
+    settings.*Member = text;
+    return true;
+}
+
+template <auto Member, int Least>
+bool as_int(std::string_view text, Settings& settings) {
+    settings.*Member = parse_int(text);
+    return settings.*Member >= Least;
+}
+
+template <auto Member>
+bool as_duration(std::string_view text, Settings& settings) {
+    const auto word = lowercase(text);
+    const bool endless = word == "none" || word == "never" || word == "off" || word == "inf";
+    settings.*Member = endless ? forever : parse_duration(text).value_or(0s);
+    return settings.*Member > 0s;
+}
+
+template <auto Member>
+bool as_bytes(std::string_view text, Settings& settings) {
+    settings.*Member = parse_bytes(text);
+    return settings.*Member > 0U;
+}
+
+bool as_transports(std::string_view text, Settings& settings) {
+    settings.transports = {};
+    const auto names = split_list(lowercase(text));
+    for (const auto& name : names) {
+        const auto* found = std::ranges::find(path_names, name);
+        if (found == path_names.end()) return false;
+        settings.transports.add(static_cast<Path>(found - path_names.begin()));
+    }
+    return !names.empty();
+}
+
+bool as_interfaces(std::string_view text, Settings& settings) {
+    settings.interfaces = split_list(text);
+    return !settings.interfaces.empty();
+}
+
+bool as_log_level(std::string_view text, Settings& settings) {
+    constexpr std::array<std::string_view, 5> names{"off", "error", "warn", "info", "debug"};
+    const auto word = lowercase(text);
+    const auto* found = std::ranges::find(names, word == "warning" ? "warn" : word);
+    if (found == names.end()) return false;
+    settings.log = static_cast<LogLevel>(found - names.begin());
+    return true;
+}
+
+constexpr std::string_view a_duration = "a time above zero, such as 90s, 250ms or 2min, or none";
+
+constexpr std::array table{
+    Setting{"FARO_STORE", "", "none", "Address of the store that rank 0 serves, to join by hand",
+            "host:port", as_text<&Settings::store>},
+    Setting{"FARO_RANK", "", "none", "This process's rank, to join by hand",
+            "a whole number from 0", as_int<&Settings::rank, 0>},
+    Setting{"FARO_SIZE", "", "none", "The number of ranks, to join by hand",
+            "a whole number from 1", as_int<&Settings::size, 1>},
+    Setting{"FARO_TOKEN", "", "random, shared through the launcher",
+            "The job's secret. Joining by hand on any address but loopback needs one", "text",
+            as_text<&Settings::token>},
+    Setting{"FARO_INIT_TIMEOUT", "300s", "", "How long start-up waits for all ranks", a_duration,
+            as_duration<&Settings::init_timeout>},
+    Setting{"FARO_PEER_TIMEOUT", "60s", "",
+            "Silence after which a peer counts as lost. A busy peer is not silent", a_duration,
+            as_duration<&Settings::peer_timeout>},
+    Setting{"FARO_TIMEOUT", "none", "", "Deadline for one collective", a_duration,
+            as_duration<&Settings::timeout>},
+    Setting{"FARO_LATE_WARNING", "60s", "", "Wait after which a warning names the late ranks",
+            a_duration, as_duration<&Settings::late_warning>},
+    Setting{"FARO_TRANSPORTS", "shm,ucx,tcp,nccl", "",
+            "Allowed paths. ucx or tcp alone forces that path everywhere",
+            "a list of shm, ucx, tcp and nccl", as_transports},
+    Setting{"FARO_INTERFACE", "", "those that reach the peers", "Network interfaces to use",
+            "a list of interface names, such as eth0,eth1", as_interfaces},
+    Setting{"FARO_MEMORY_LIMIT", "", "its share of a quarter of what the cgroup or host allows",
+            "Memory for all of a rank's shuffles", "a size above zero, such as 256MiB or 1.5GB",
+            as_bytes<&Settings::memory_limit>},
+    Setting{"FARO_LOG", "warn", "", "What is written to standard error",
+            "off, error, warn, info or debug", as_log_level},
+};
+
+std::size_t edit_distance(std::string_view from, std::string_view to) {
+    std::vector<std::size_t> row(to.size() + 1);
+    std::iota(row.begin(), row.end(), 0);
+    for (const char letter : from) {
+        std::size_t diagonal = row[0]++;
+        for (std::size_t at = 1; at <= to.size(); ++at) {
+            const auto replace = diagonal + (letter == to[at - 1] ? 0 : 1);
+            diagonal = row[at];
+            row[at] = std::min({replace, row[at] + 1, row[at - 1] + 1});
+        }
+    }
+    return row.back();
+}
+
+std::string option_name(std::string_view variable) {
+    auto name = lowercase(trim(variable));
+    return name.starts_with(lowercase(prefix)) ? name.substr(prefix.size()) : name;
+}
+
+const Setting& nearest_setting(std::string_view name) {
+    return *std::ranges::min_element(table, {}, [wanted = option_name(name)](const Setting& row) {
+        return edit_distance(option_name(row.variable), wanted);
+    });
+}
+
+void apply(const Setting& setting, std::string_view text, Settings& settings) {
+    if (!setting.parse(trim(text), settings)) {
+        fail(ErrorCode::invalid_argument, "{} is \"{}\", but must be {}", setting.variable, text,
+             setting.expected);
+    }
+}
+
+void warn_of_unknown_variables(const Log& log) {
+    for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+        std::string_view name(*entry);
+        name = name.substr(0, name.find('='));
+        if (!name.starts_with(prefix)) continue;
+        if (const auto nearest = nearest_setting(name).variable; nearest != name) {
+            log.warn("{} is not a setting, and is ignored; did you mean {}?", name, nearest);
+        }
+    }
+}
+
+}  // namespace
+
+std::span<const Setting> settings_table() {
+    return table;
+}
+
+std::optional<std::string> environment(std::string_view variable) {
+    const char* value = std::getenv(std::string(variable).c_str());
+    const auto text = trim(value != nullptr ? value : "");
+    return text.empty() ? std::nullopt : std::optional<std::string>(text);
+}
+
+Settings Settings::load(const Options& options) {
+    const auto given = options.values_ ? *options.values_ : Options::Values{};
+    Settings settings;
+    for (const auto& setting : table) {
+        auto text = environment(setting.variable).value_or(std::string(setting.preset));
+        for (const auto& [overridden, value] : given.overrides) {
+            if (overridden == &setting) text = value;
+        }
+        if (!text.empty()) apply(setting, text, settings);
+    }
+    settings.on_wait = given.on_wait;
+    static std::once_flag warned;
+    std::call_once(warned, warn_of_unknown_variables, Log(settings.log, -1));
+    return settings;
+}
+
+Options& Options::set(std::string_view name, std::string_view value) {
+    const auto& setting = nearest_setting(name);
+    if (option_name(setting.variable) != option_name(name)) {
+        fail(ErrorCode::invalid_argument, "\"{}\" is not a setting; did you mean \"{}\"?", name,
+             option_name(setting.variable));
+    }
+    Settings trial;
+    apply(setting, value, trial);
+    auto values = std::make_shared<Values>(values_ ? *values_ : Values{});
+    values->overrides.emplace_back(&setting, value);
+    values_ = std::move(values);
+    return *this;
+}
+
+Options& Options::on_wait(std::function<void()> hook) {
+    auto values = std::make_shared<Values>(values_ ? *values_ : Values{});
+    values->on_wait = std::move(hook);
+    values_ = std::move(values);
+    return *this;
+}
+
+}  // namespace faro

@@ -1,0 +1,45 @@
+#include "lib/base/thread.hpp"
+
+#include "lib/base/error.hpp"
+
+#include <pthread.h>
+
+#include <csignal>
+#include <system_error>
+
+namespace faro {
+namespace {
+
+/// Blocks signals on this thread for a while, so that a new thread is born with them blocked.
+class SignalsBlocked {
+public:
+    SignalsBlocked() {
+        sigset_t all;
+        sigfillset(&all);
+        for (const int fault : {SIGSEGV, SIGBUS, SIGILL, SIGFPE}) sigdelset(&all, fault);
+        pthread_sigmask(SIG_SETMASK, &all, &before_);
+    }
+    SignalsBlocked(const SignalsBlocked&) = delete;
+    SignalsBlocked& operator=(const SignalsBlocked&) = delete;
+    ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
+private:
+    sigset_t before_{};
+};
+
+}  // namespace
+
+std::thread start_thread(const char* name, std::function<void()> body) {
+    const SignalsBlocked blocked;
+    try {
+        return std::thread([name, body = std::move(body)] {
+            pthread_setname_np(pthread_self(), name);
+            body();
+        });
+    } catch (const std::system_error& error) {
+        fail(ErrorCode::out_of_resources, "cannot start a thread: {}; see `ulimit -u`",
+             error.what());
+    }
+}
+
+}  // namespace faro

@@ -1,0 +1,48 @@
+// The allocator for a rank's shared memory.
+#pragma once
+
+#include "lib/memory/segment.hpp"
+
+#include <map>
+#include <set>
+
+namespace faro {
+
+/// Best fit over a Segment. Its bookkeeping is private memory, out of any peer's reach. Any thread
+/// may call.
+class Heap : public std::enable_shared_from_this<Heap> {
+public:
+    /// Blocks start on a pair of cache lines, which processors fetch together.
+    static constexpr std::size_t alignment = 128;
+
+    /// No single block may exceed `largest` bytes. Shared pages are charged only when touched, so
+    /// without this check an absurd size would succeed now and be killed later.
+    explicit Heap(std::size_t largest);
+
+    /// A block of unspecified contents, which keeps the heap alive. When it is freed, its whole
+    /// pages go back to the system: to reuse warm pages, keep the block.
+    [[nodiscard]] std::shared_ptr<std::byte> allocate(std::size_t bytes);
+
+    [[nodiscard]] const std::shared_ptr<Segment>& segment() const noexcept { return segment_; }
+
+    /// Where local peers find a block, or a place inside one, with Segment::at().
+    [[nodiscard]] std::uint64_t offset_of(const std::byte* data) const {
+        return segment_->locate(data, 0).value();
+    }
+
+private:
+    std::uint64_t take(std::size_t bytes);
+    void give_back(std::uint64_t offset, std::size_t bytes);
+    void add_gap(std::uint64_t offset, std::size_t bytes);
+    void remove_gap(std::uint64_t offset, std::size_t bytes);
+
+    std::shared_ptr<Segment> segment_ = std::make_shared<Segment>();
+    std::size_t largest_;
+    Birthplace birthplace_;
+    std::mutex mutex_;
+    std::array<bool, Segment::region_count> region_added_{};
+    std::map<std::uint64_t, std::size_t> gap_at_;
+    std::set<std::pair<std::size_t, std::uint64_t>> gaps_by_size_;
+};
+
+}  // namespace faro

@@ -1,0 +1,4 @@
+core_sources += files(
+  'heap.cpp',
+  'segment.cpp',
+)

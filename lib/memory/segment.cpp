@@ -1,0 +1,120 @@
+#include "lib/memory/segment.hpp"
+
+#include "lib/base/error.hpp"
+#include "lib/base/units.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <bit>
+
+namespace faro {
+namespace {
+
+constexpr std::size_t region_bytes(std::size_t region) {
+    return Segment::first_region_bytes << region;
+}
+
+}  // namespace
+
+std::size_t Segment::region_of(std::uint64_t offset) noexcept {
+    return static_cast<std::size_t>(std::bit_width(offset / first_region_bytes + 1)) - 1;
+}
+
+Segment::Segment()
+    : file_(Descriptor::open("create shared memory", [] {
+          return memfd_create("faro", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+      })) {
+    // A file that cannot shrink cannot give a peer SIGBUS.
+    if (fcntl(file_.get(), F_ADD_SEALS, F_SEAL_SHRINK) != 0) fail_system("seal shared memory");
+}
+
+Segment::Segment(Descriptor file) : file_(std::move(file)) {}
+
+Segment::~Segment() {
+    for (std::size_t region = 0; region < region_count; ++region) {
+        if (auto* base = regions_[region].load()) munmap(base, region_bytes(region));
+    }
+}
+
+std::byte* Segment::at(std::uint64_t offset, std::size_t bytes) {
+    const auto region = region_of(offset);
+    if (region >= region_count || bytes > region_start(region + 1) - offset) {
+        fail(ErrorCode::mismatch, "a peer named {} bytes at {}, outside its shared memory", bytes,
+             offset);
+    }
+    auto* base = regions_[region].load(std::memory_order_acquire);
+    return (base != nullptr ? base : map(region)) + (offset - region_start(region));
+}
+
+std::optional<std::uint64_t> Segment::locate(const void* data, std::size_t bytes) const noexcept {
+    const auto limit = region_limit_.load(std::memory_order_acquire);
+    for (std::size_t region = 0; region < limit; ++region) {
+        const auto* base = regions_[region].load(std::memory_order_acquire);
+        const auto inside =
+            reinterpret_cast<std::uintptr_t>(data) - reinterpret_cast<std::uintptr_t>(base);
+        if (base != nullptr && inside < region_bytes(region) &&
+            bytes <= region_bytes(region) - inside) {
+            return region_start(region) + inside;
+        }
+    }
+    return std::nullopt;
+}
+
+void Segment::add_region(std::size_t region) {
+    const auto needed = region_start(region + 1);
+    if (file_bytes() < needed) {
+        // Passing the limit would raise SIGXFSZ.
+        rlimit limit{};
+        if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < needed) {
+            fail(ErrorCode::out_of_resources,
+                 "shared memory needs a file size limit of {}; raise it with `ulimit -f`",
+                 format_bytes(needed));
+        }
+        if (ftruncate(file_.get(), static_cast<off_t>(needed)) != 0) {
+            fail_system("grow shared memory");
+        }
+    }
+    map(region);
+}
+
+void Segment::discard(std::uint64_t offset, std::size_t bytes) noexcept {
+    static const auto page = static_cast<std::uint64_t>(sysconf(_SC_PAGESIZE));
+    const auto first = (offset + page - 1) / page * page;
+    const auto end = (offset + bytes) / page * page;
+    if (first >= end) return;
+    fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(first),
+              static_cast<off_t>(end - first));
+}
+
+std::byte* Segment::map(std::size_t region) {
+    const std::lock_guard lock(mapping_);
+    if (auto* base = regions_[region].load()) return base;
+    if (file_bytes() < region_start(region + 1)) {
+        fail(ErrorCode::mismatch, "a peer named a place past the end of its shared memory");
+    }
+    void* base =
+        mmap(nullptr, region_bytes(region), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE,
+             file_.get(), static_cast<off_t>(region_start(region)));
+    if (base == MAP_FAILED) {
+        const int number = errno;
+        fail_system(fmt::format("map {} of shared memory", format_bytes(region_bytes(region))),
+                    number);
+    }
+    // Dumping a sparse file's mapping would make all its pages real.
+    madvise(base, region_bytes(region), MADV_DONTDUMP);
+    regions_[region].store(static_cast<std::byte*>(base), std::memory_order_release);
+    region_limit_.store(std::max(region_limit_.load(), region + 1), std::memory_order_release);
+    return static_cast<std::byte*>(base);
+}
+
+std::uint64_t Segment::file_bytes() const {
+    struct stat status {};
+    if (fstat(file_.get(), &status) != 0) fail_system("examine shared memory");
+    return static_cast<std::uint64_t>(status.st_size);
+}
+
+}  // namespace faro

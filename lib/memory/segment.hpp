@@ -1,0 +1,65 @@
+// One rank's shared memory, as its owner and its local peers map it.
+#pragma once
+
+#include <faro/arguments.hpp>
+
+#include "lib/base/descriptor.hpp"
+
+#include <array>
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <optional>
+
+namespace faro {
+
+/// A memory file with no name, so that a killed job leaves nothing behind.
+///
+/// The file is sparse and divided into regions that double in size. Each is mapped on first use and
+/// stays mapped, so an offset means the same to every rank and the file is handed over only once.
+/// Any thread may call.
+class Segment {
+public:
+    static constexpr std::size_t first_region_bytes = 32 * MiB;
+    static constexpr std::size_t region_count = 22;
+
+    [[nodiscard]] static constexpr std::uint64_t region_start(std::size_t region) noexcept {
+        return first_region_bytes * ((std::uint64_t{1} << region) - 1);
+    }
+    [[nodiscard]] static std::size_t region_of(std::uint64_t offset) noexcept;
+
+    /// A new, empty file.
+    Segment();
+    /// A peer's file.
+    explicit Segment(Descriptor file);
+    Segment(const Segment&) = delete;
+    Segment& operator=(const Segment&) = delete;
+    ~Segment();
+
+    [[nodiscard]] int descriptor() const noexcept { return file_.get(); }
+
+    /// The address of a range. Throws `mismatch` if the owner cannot have allocated it.
+    [[nodiscard]] std::byte* at(std::uint64_t offset, std::size_t bytes);
+
+    /// The offset of a range of addresses, if it lies in this segment.
+    [[nodiscard]] std::optional<std::uint64_t> locate(const void* data,
+                                                      std::size_t bytes) const noexcept;
+
+    /// For the owner: makes the file long enough to hold `region`, and maps it.
+    void add_region(std::size_t region);
+
+    /// For the owner: gives the whole pages in a range back to the system.
+    void discard(std::uint64_t offset, std::size_t bytes) noexcept;
+
+private:
+    std::byte* map(std::size_t region);
+    [[nodiscard]] std::uint64_t file_bytes() const;
+
+    Descriptor file_;
+    std::mutex mapping_;
+    /// Release stores publish each mapping to the threads that read without the lock.
+    std::array<std::atomic<std::byte*>, region_count> regions_{};
+    std::atomic<std::size_t> region_limit_ = 0;
+};
+
+}  // namespace faro

@@ -1,0 +1,39 @@
+# libfaro and its modules are built here so that the build tree has the installed layout.
+
+# Everything, with its hidden symbols: for the faro command and for tests of single parts.
+core_lib = static_library(
+  'faro-core',
+  core_sources,
+  include_directories: source_include,
+  dependencies: core_deps,
+  pic: true,
+)
+core_dep = declare_dependency(
+  link_with: core_lib,
+  include_directories: source_include,
+  dependencies: core_deps,
+)
+
+faro_lib = shared_library(
+  'faro',
+  link_whole: core_lib,
+  dependencies: core_deps,
+  # Fork and exit handlers point into the library, so it is never unloaded.
+  link_args: '-Wl,-z,nodelete',
+  version: meson.project_version(),
+  install: true,
+)
+faro_dep = declare_dependency(
+  link_with: faro_lib,
+  include_directories: public_include,
+  dependencies: threads_dep,
+)
+meson.override_dependency('faro', faro_dep)
+
+import('pkgconfig').generate(
+  name: 'faro',
+  description: 'Collective communications: alltoallv, allgather and a partitioned shuffle',
+  libraries: ['-L${libdir}', '-lfaro', '-pthread'],
+)
+
+subdir('faro')

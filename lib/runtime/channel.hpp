@@ -1,0 +1,100 @@
+// A set of ranks that talk to each other and fail together.
+#pragma once
+
+#include "lib/runtime/progress.hpp"
+#include "lib/runtime/runtime.hpp"
+
+#include <memory>
+#include <optional>
+
+namespace faro {
+
+/// A message's subject: a kind below `first_reserved_kind`, and a number of up to 56 bits.
+template <class Kind>
+[[nodiscard]] constexpr std::uint64_t subject(Kind kind, std::uint64_t number = 0) noexcept {
+    return static_cast<std::uint64_t>(kind) << 56 | (number & ((std::uint64_t{1} << 56) - 1));
+}
+
+/// Each communicator and each shuffle has one. Ranks here are numbered within the channel.
+///
+/// Every member opens its end, the members swap addresses by other means, and each connects. So no
+/// message can come before its channel, and one for an unknown address is simply late.
+///
+/// The first failure reaches every member and stays. Losing a member is a failure, and so is
+/// waiting for one that has left. Any thread may call; nothing here calls back into the caller.
+class Channel {
+public:
+    /// `peers` holds each member's rank in the job. A channel with a `parent`, which must outlive
+    /// it, also fails when the parent does.
+    Channel(std::shared_ptr<Runtime> runtime, std::vector<int> peers, Channel* parent = nullptr);
+    Channel(const Channel&) = delete;
+    Channel& operator=(const Channel&) = delete;
+
+    /// Leaves. No Transfer of this channel may be active.
+    ~Channel();
+
+    [[nodiscard]] std::uint64_t address() const noexcept { return line_.address; }
+    void connect(std::vector<std::uint64_t> addresses);
+
+    [[nodiscard]] Runtime& runtime() const noexcept { return *runtime_; }
+    [[nodiscard]] const std::shared_ptr<Runtime>& shared_runtime() const noexcept {
+        return runtime_;
+    }
+    [[nodiscard]] int rank() const noexcept { return line_.rank; }
+    [[nodiscard]] int size() const noexcept { return static_cast<int>(line_.peers.size()); }
+    [[nodiscard]] const std::vector<int>& peers() const noexcept { return line_.peers; }
+
+    /// The path to another member.
+    [[nodiscard]] Path path(int rank) const { return runtime_->route(line_.peers[rank]).path; }
+
+    /// "rank 2 (host2, pid 4411)".
+    [[nodiscard]] std::string name(int rank) const;
+
+    /// Never waits. Messages to one member arrive in order; this rank is no valid destination.
+    void send(int rank, std::uint64_t subject, ByteView message = {});
+
+    /// Removes the oldest message: of all, or of those with this subject and source.
+    [[nodiscard]] std::optional<Message> take(std::optional<std::uint64_t> subject = std::nullopt,
+                                              std::optional<int> rank = std::nullopt);
+
+    /// Bulk data, for members whose path is not shm. The sender must know that the receiver has
+    /// called expect(), with the same subject and size. A transfer stays where it is while active.
+    void start(Transfer& transfer, int rank, std::uint64_t subject, ByteView data);
+    void expect(Transfer& transfer, int rank, std::uint64_t subject, std::span<std::byte> data);
+
+    /// Returns once the transfer is not active, so that its memory is free. Takes a bounded time.
+    void cancel(Transfer& transfer) noexcept;
+
+    /// Keeps `memory` until every member on this host has left, since they may still read or write
+    /// it. If one is lost instead, it is kept until the runtime ends.
+    void retire(std::shared_ptr<void> memory);
+
+    /// Fails the channel on every member, unless it has failed already. The text is read on other
+    /// ranks, so it names the ranks it speaks of.
+    void fail(const Error& cause) noexcept;
+
+    /// Cheap enough for every call.
+    [[nodiscard]] bool failed() {
+        runtime_->catch_up();
+        return line_.failed.load(std::memory_order_acquire);
+    }
+    /// The first cause. Only after failed().
+    [[nodiscard]] const Error& failure() const noexcept { return *line_.failure; }
+
+    /// Notes what this rank is doing, for the warnings of ranks that wait for it. `call` is a
+    /// literal.
+    void enter(const char* call, std::uint64_t number) noexcept {
+        line_.call.store(call, std::memory_order_relaxed);
+        line_.call_number.store(number, std::memory_order_relaxed);
+        line_.inside_call.store(true, std::memory_order_relaxed);
+    }
+    void leave() noexcept { line_.inside_call.store(false, std::memory_order_relaxed); }
+
+    [[nodiscard]] Line& line() noexcept { return line_; }
+
+private:
+    std::shared_ptr<Runtime> runtime_;
+    Line line_;
+};
+
+}  // namespace faro

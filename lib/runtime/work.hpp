@@ -1,0 +1,29 @@
+// What stands behind a public Request.
+#pragma once
+
+#include <faro/request.hpp>
+
+#include "lib/base/descriptor.hpp"
+
+namespace faro {
+
+/// Request drops its work once test() gives true or wait() returns; after an error it keeps it, so
+/// that asking again throws again. Destroying unfinished work aborts it. In a forked child, Request
+/// neither calls nor destroys it.
+class Request::Work {
+public:
+    Work() = default;
+    Work(const Work&) = delete;
+    Work& operator=(const Work&) = delete;
+    virtual ~Work() = default;
+
+    [[nodiscard]] virtual bool test() = 0;
+    virtual void wait() = 0;
+
+    [[nodiscard]] bool forked() const noexcept { return birthplace_.forked(); }
+
+private:
+    Birthplace birthplace_;
+};
+
+}  // namespace faro

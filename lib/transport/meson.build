@@ -1,0 +1,3 @@
+subdir('shm')
+subdir('tcp')
+subdir('ucx')

@@ -1,0 +1,142 @@
+// What every way of moving bytes to a peer offers. Peers are numbered by their rank in the job.
+#pragma once
+
+#include <faro/arguments.hpp>
+
+#include "lib/base/secret.hpp"
+#include "lib/base/wire.hpp"
+
+#include <atomic>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace faro {
+
+/// Says what a message or transfer is about. Transports carry it and never look inside.
+struct Tag {
+    std::uint64_t channel = 0;
+    std::uint64_t subject = 0;
+
+    auto operator<=>(const Tag&) const = default;
+};
+
+/// A peer that announces a longer message is broken. Bulk data goes by Transfer, with no limit.
+inline constexpr std::size_t longest_message = 256 * MiB;
+
+/// Bulk bytes on their way out of, or into, the owner's memory. The receiver posts its Transfer
+/// before the sender starts, so bulk data is never buffered; what nobody posted is thrown away.
+struct Transfer {
+    enum class State : std::uint8_t { idle, active, done, failed };
+
+    int peer = 0;
+    Tag tag;
+    /// Never empty. Only read, when sending.
+    std::span<std::byte> data;
+    /// Leaving `active` is a release store, and the transport's last touch of this and of `data`.
+    std::atomic<State> state = State::idle;
+
+    [[nodiscard]] bool is(State wanted) const noexcept {
+        return state.load(std::memory_order_acquire) == wanted;
+    }
+    void end(State outcome) noexcept { state.store(outcome, std::memory_order_release); }
+};
+
+enum class Parting {
+    /// It closed in good order, or could not be reached. A failure only if somebody needs it.
+    gone,
+    /// A working connection broke with no farewell, or the peer broke the protocol.
+    died,
+};
+
+/// Where a transport hands what arrives. These may run inside any call on the transport. They do
+/// not call the transport back, and do not throw.
+class Sink {
+public:
+    virtual void deliver(int peer, Tag tag, Bytes message) = 0;
+
+    /// A transfer begins to arrive. Returns the posted, active Transfer of exactly this size,
+    /// which the transport now fills and ends, or null if the bytes are to be thrown away.
+    virtual Transfer* claim(int peer, Tag tag, std::size_t bytes) = 0;
+
+    /// Part of a transfer arrived: a sign of life, as a message is.
+    virtual void heard(int peer) = 0;
+
+    /// The peer's last word, after all that arrived from it. Its transfers have failed, or will
+    /// soon. `reason` completes "rank 2 ...", as in "died" or "refused a connection at [::1]:80".
+    virtual void parted(int peer, Parting how, std::string reason) = 0;
+
+    /// This rank cannot go on, for want of descriptors, say.
+    virtual void broke(const Error& error) = 0;
+
+protected:
+    ~Sink() = default;
+};
+
+/// One thread at a time calls a transport, though not always the same one. No call blocks, throws
+/// for a peer's fault, or works for much more than a millisecond. A connection opens on first use.
+/// What is sent to a peer that has parted is dropped, or fails.
+class Transport {
+public:
+    Transport() = default;
+    Transport(const Transport&) = delete;
+    Transport& operator=(const Transport&) = delete;
+
+    /// Closes in good order, within a bounded time, without calling the sink.
+    virtual ~Transport() = default;
+
+    /// Messages to one peer arrive in order, and may overtake transfers. Copies what cannot leave
+    /// at once.
+    virtual void send(int peer, Tag tag, ByteView message) = 0;
+
+    /// Starts an active transfer. It is done once its memory may be reused, and a message sent
+    /// after that is not delivered before the receiver's Transfer has ended.
+    virtual void start(Transfer& transfer) = 0;
+
+    /// Ends a started or claimed transfer that is still active: at once if possible, else as soon
+    /// as its memory is safe. The connection stays usable. The peer's side may stay active until it
+    /// cancels too.
+    virtual void cancel(Transfer& transfer) = 0;
+
+    /// Moves what can be moved, and says whether anything did. `expected` is the one peer that the
+    /// caller spins for, or -1. Then others may be neglected for a few calls, but not for long.
+    virtual bool poll(int expected) = 0;
+
+    /// Prepares to sleep until descriptor() is readable. False if poll() has work already.
+    [[nodiscard]] virtual bool arm() = 0;
+    [[nodiscard]] virtual int descriptor() const = 0;
+
+    /// Drops a lost peer for good, and fails its transfers. The sink hears no more of it.
+    virtual void cut(int peer) = 0;
+
+    /// Whether a connection with the peer is open, or being opened.
+    [[nodiscard]] virtual bool connected(int peer) const = 0;
+};
+
+/// What a transport between hosts is told at start-up.
+struct NetworkSetup {
+    int rank = 0;
+    int size = 0;
+    /// Known to the job's ranks alone.
+    Secret key{};
+    /// All ranks share one network stack, so nothing may listen beyond loopback.
+    bool loopback_only = false;
+    /// FARO_INTERFACE, or empty to choose.
+    std::vector<std::string> interfaces;
+};
+
+/// A transport between hosts. Each rank opens one, and all swap cards before anything is sent.
+class NetworkTransport : public Transport {
+public:
+    /// How peers reach this rank.
+    [[nodiscard]] virtual std::string card() const = 0;
+
+    /// Takes every rank's card; a rank without this transport has an empty one. Throws if some
+    /// rank's card shows that it cannot work with this one.
+    virtual void introduce(std::vector<std::string> cards) = 0;
+
+    /// One line for describe(), such as "eth0 10.0.0.1:4000".
+    [[nodiscard]] virtual std::string describe() const = 0;
+};
+
+}  // namespace faro

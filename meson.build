@@ -1,0 +1,79 @@
+project(
+  'faro',
+  'cpp',
+  version: '0.1.0',
+  meson_version: '>=1.0.0',
+  default_options: [
+    'cpp_std=c++20',
+    'buildtype=release',
+    'warning_level=3',
+    'werror=true',
+    'libdir=lib',
+    'pkgconfig.relocatable=true',
+  ],
+)
+
+cxx = meson.get_compiler('cpp')
+add_project_arguments(
+  '-DFARO_VERSION="@0@"'.format(meson.project_version()),
+  '-fvisibility=hidden',
+  '-fvisibility-inlines-hidden',
+  cxx.get_supported_arguments(
+    '-Wshadow',
+    '-Wconversion',
+    '-Wno-sign-conversion',
+    # Meson asks for it, but interfaces here have protected destructors, which are safe.
+    '-Wno-non-virtual-dtor',
+    # GCC 12 sees overlaps in std::string's own code (GCC bug 105329).
+    '-Wno-restrict',
+    # Fences here order wake-ups, never data, so ThreadSanitizer need not see them.
+    '-Wno-tsan',
+  ),
+  language: 'cpp',
+)
+
+public_include = include_directories('include')
+source_include = include_directories('.', 'include')
+
+threads_dep = dependency('threads')
+fmt_dep = dependency('fmt', include_type: 'system')
+core_deps = [
+  threads_dep,
+  fmt_dep,
+  dependency('dl'),
+  dependency('hwloc', include_type: 'system'),
+  dependency('libsodium', include_type: 'system'),
+]
+
+ucx_dep = dependency('ucx', version: '>=1.13', include_type: 'system', required: get_option('ucx'))
+
+# faro uses MPI's C interface only.
+mpi_dep = disabler()
+if add_languages('c', native: false, required: get_option('mpi'))
+  mpi_c_dep = dependency('mpi', language: 'c', include_type: 'system', required: get_option('mpi'))
+  if mpi_c_dep.found()
+    mpi_dep = declare_dependency(
+      dependencies: mpi_c_dep,
+      compile_args: ['-DOMPI_SKIP_MPICXX', '-DMPICH_SKIP_MPICXX'],
+    )
+  endif
+endif
+
+# Each folder adds its files to this.
+core_sources = []
+subdir('lib/base')
+subdir('lib/topology')
+subdir('lib/memory')
+subdir('bootstrap')
+subdir('lib/transport')
+subdir('lib/runtime')
+subdir('collectives')
+
+subdir('lib')
+install_subdir('include/faro', install_dir: get_option('includedir'))
+
+subdir('integrations')
+subdir('tools')
+subdir('perf')
+subdir('examples')
+subdir('tests')
