@@ -1,0 +1,15 @@
+// Start-up under whatever started this process.
+#pragma once
+
+#include "bootstrap/bootstrap.hpp"
+#include "lib/base/settings.hpp"
+
+#include <memory>
+
+namespace faro {
+
+/// Joins the job that FARO_STORE or a launcher describes; with neither, a job of one rank. Under a
+/// launcher, an empty `settings.token` is replaced by the job's.
+[[nodiscard]] std::unique_ptr<Bootstrap> bootstrap_from_environment(Settings& settings);
+
+}  // namespace faro
