@@ -1,0 +1,49 @@
+#include "lib/transport/ucx/ucx.hpp"
+
+#include "lib/base/module.hpp"
+
+#include <dlfcn.h>
+
+#include <array>
+#include <csignal>
+#include <string_view>
+
+namespace faro {
+namespace {
+
+bool belongs_to_ucx(const struct sigaction& action) {
+    Dl_info info{};
+    return dladdr(reinterpret_cast<void*>(action.sa_sigaction), &info) != 0 &&
+           std::string_view(info.dli_fname).find("libucs") != std::string_view::npos;
+}
+
+// Merely loading UCX takes SIGHUP, and in 1.13 also SEGV, BUS, ILL and FPE, which crashes a JVM at
+// its first NullPointerException. Only what this load took is given back: if the program's MPI
+// had loaded UCX before, those handlers are its business.
+const UcxModule& load_as_guest() {
+    std::array<struct sigaction, NSIG> before{};
+    for (int number = 1; number < NSIG; ++number) sigaction(number, nullptr, &before.at(number));
+    stack_t signal_stack{};
+    sigaltstack(nullptr, &signal_stack);
+
+    const auto& module = *static_cast<const UcxModule*>(load_module("ucx"));
+
+    for (int number = 1; number < NSIG; ++number) {
+        struct sigaction now {};
+        sigaction(number, nullptr, &now);
+        if (now.sa_sigaction == before.at(number).sa_sigaction || !belongs_to_ucx(now)) continue;
+        module.release_signal(number);
+        sigaction(number, &before.at(number), nullptr);
+    }
+    sigaltstack(&signal_stack, nullptr);
+    return module;
+}
+
+}  // namespace
+
+std::unique_ptr<NetworkTransport> open_ucx(const NetworkSetup& setup, bool for_rdma, Sink& sink) {
+    static const UcxModule& module = load_as_guest();
+    return module.open(setup, for_rdma, sink);
+}
+
+}  // namespace faro

@@ -1,0 +1,23 @@
+// The way into the UCX transport, which lives in a module so that libfaro does not need UCX.
+#pragma once
+
+#include "lib/transport/transport.hpp"
+
+#include <memory>
+
+namespace faro {
+
+/// Loads the module and opens a transport, or throws with the reason. `for_rdma` says that UCX was
+/// chosen for this host's RDMA devices, so its TCP transport is left out; otherwise the user asked
+/// for UCX, on whatever network there is.
+[[nodiscard]] std::unique_ptr<NetworkTransport> open_ucx(const NetworkSetup& setup, bool for_rdma,
+                                                         Sink& sink);
+
+/// The module's entry.
+struct UcxModule {
+    decltype(&open_ucx) open;
+    /// Makes UCX forget that it took this signal, so that it leaves it alone at exit as well.
+    void (*release_signal)(int number);
+};
+
+}  // namespace faro
