@@ -3,3 +3,4 @@
 
 #include <faro/communicator.hpp>
 #include <faro/error.hpp>
+#include <faro/shuffle.hpp>

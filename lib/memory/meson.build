@@ -1,4 +1,5 @@
 core_sources += files(
+  'budget.cpp',
   'heap.cpp',
   'segment.cpp',
 )

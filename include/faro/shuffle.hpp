@@ -1,0 +1,167 @@
+// Sending records to the ranks that own their partitions.
+#pragma once
+
+#include <faro/communicator.hpp>
+
+#include <cstddef>
+#include <cstdint>
+#include <iterator>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace faro {
+
+/// A record that a shuffle delivered. A copy keeps the bytes alive, even after the shuffle and its
+/// communicator are gone.
+class Record {
+public:
+    [[nodiscard]] std::span<const std::byte> data() const noexcept { return {data_, size_}; }
+
+    /// Empty for a record in host memory, which needs no header beside its data.
+    [[nodiscard]] std::span<const std::byte> header() const noexcept { return header_; }
+
+    /// The rank that inserted it.
+    [[nodiscard]] int source() const noexcept { return source_; }
+
+private:
+    friend class Records;
+
+    std::shared_ptr<const std::byte> memory_;
+    const std::byte* data_ = nullptr;
+    std::size_t size_ = 0;
+    std::span<const std::byte> header_;
+    int source_ = 0;
+};
+
+/// One partition's records, fetched piece by piece as an iterator advances. Each begin() starts
+/// afresh. The range and its iterators stay valid after release(), and after the shuffle is gone.
+class Records {
+public:
+    struct Contents;
+
+    class Iterator {
+    public:
+        using iterator_category = std::input_iterator_tag;
+        using value_type = Record;
+        using difference_type = std::ptrdiff_t;
+        using pointer = const Record*;
+        using reference = const Record&;
+
+        Iterator() = default;
+
+        /// Valid until the iterator advances. Copy the Record to keep it.
+        const Record& operator*() const noexcept { return record_; }
+        const Record* operator->() const noexcept { return &record_; }
+
+        Iterator& operator++() {
+            if (--left_ == 0) {
+                next_piece();
+            } else {
+                record_.data_ += record_.size_;
+                if (offsets_ != nullptr) {
+                    ++offsets_;
+                    record_.size_ = offsets_[1] - offsets_[0];
+                }
+            }
+            return *this;
+        }
+        Iterator operator++(int) {
+            auto before = *this;
+            ++*this;
+            return before;
+        }
+        bool operator==(const Iterator& other) const noexcept {
+            return left_ == other.left_ && (left_ == 0 || piece_ == other.piece_);
+        }
+
+    private:
+        friend class Records;
+        FARO_API void next_piece();
+
+        std::shared_ptr<const Contents> contents_;
+        std::size_t piece_ = 0;
+        /// A piece's records lie back to back. This many remain, the current one included.
+        std::size_t left_ = 0;
+        /// Where the current record and those after it start, or null if all have one size.
+        const std::uint32_t* offsets_ = nullptr;
+        Record record_;
+    };
+
+    Records() = default;
+
+    [[nodiscard]] Iterator begin() const {
+        Iterator first;
+        first.contents_ = contents_;
+        if (contents_) first.next_piece();
+        return first;
+    }
+    [[nodiscard]] Iterator end() const noexcept { return {}; }  // NOLINT(*-to-static)
+
+private:
+    friend class Shuffle;
+    std::shared_ptr<const Contents> contents_;
+};
+
+struct ShuffleOptions {
+    /// The same on every rank.
+    std::size_t partitions = 0;
+
+    /// A cap on this shuffle's memory on this rank, within FARO_MEMORY_LIMIT.
+    std::optional<std::size_t> memory_limit{};
+
+    /// The rank that owns each partition, the same on every rank. If empty, partition % size.
+    std::vector<int> owners{};
+};
+
+/// Every rank inserts records into any partitions, all finish, and each reads those that it owns.
+///
+/// Only construction is a collective of the communicator. Any number of shuffles may be live, and
+/// any number of threads may insert or read. If a shuffle fails, it fails on every rank; unless a
+/// rank was lost, the communicator stays usable.
+class Shuffle {
+public:
+    Shuffle(Communicator& comm, const ShuffleOptions& options)
+        : Shuffle(comm, options.partitions, options.memory_limit.value_or(SIZE_MAX),
+                  options.owners) {}
+
+    FARO_API Shuffle(Shuffle&& other) noexcept;
+    FARO_API Shuffle& operator=(Shuffle&& other) noexcept;
+
+    /// Destroying an unfinished shuffle fails it on every rank.
+    FARO_API ~Shuffle();
+
+    /// Copies one record, of any size. May wait for other ranks to make room, but never for their
+    /// own code.
+    FARO_API void insert(std::size_t partition, std::span<const std::byte> bytes);
+
+    /// Ends this rank's inserts, and returns when every rank's records for it have arrived.
+    FARO_API void finish();
+    FARO_API Request start_finish();
+
+    /// The partitions that this rank owns, ascending.
+    [[nodiscard]] FARO_API const std::vector<std::size_t>& local_partitions() const;
+
+    /// After finishing: a local partition, by source rank, then in each inserting thread's order.
+    [[nodiscard]] FARO_API Records read(std::size_t partition) const;
+
+    /// Gives up a local partition. Until then it can be read again.
+    FARO_API void release(std::size_t partition);
+
+    /// "sent_bytes", "received_bytes", "peak_bytes" and more, for this rank.
+    [[nodiscard]] FARO_API std::map<std::string, std::uint64_t> statistics() const;
+
+    class State;
+
+private:
+    FARO_API Shuffle(Communicator& comm, std::size_t partitions, std::size_t memory_limit,
+                     std::span<const int> owners);
+    [[nodiscard]] State& state() const;
+
+    std::shared_ptr<State> state_;
+};
+
+}  // namespace faro
