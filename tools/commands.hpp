@@ -1,0 +1,20 @@
+// The subcommands of `faro`. Each returns the exit status, or throws faro::Error.
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace faro {
+
+struct RunArguments {
+    int ranks = 0;
+    bool keep_going = false;
+    bool bind = true;
+    std::vector<std::string> program;
+};
+
+[[nodiscard]] int run_command(const RunArguments& arguments);
+
+[[nodiscard]] int settings_command();
+
+}  // namespace faro

@@ -1,0 +1,12 @@
+// The life of a job, from starting its ranks to the last line of their output.
+#pragma once
+
+#include "tools/commands.hpp"
+#include "tools/run/supervisor.hpp"
+
+namespace faro {
+
+/// Runs in the supervisor. Returns the status of the first rank that failed, or 0.
+[[nodiscard]] int run_job(const RunArguments& arguments, const Front& front);
+
+}  // namespace faro
