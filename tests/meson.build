@@ -58,7 +58,7 @@ foreach name, suite : suites
     args: sanitized ? ['--gtest_filter=' + suite['sanitize']] : [],
     depends: suite.get('depends', []),
     is_parallel: not suite.get('alone', false),
-    protocol: 'gtest',
+    env: {'UBSAN_OPTIONS': 'halt_on_error=1:print_stacktrace=1'},
     timeout: 900,
   )
 endforeach
