@@ -18,6 +18,9 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 Flags = tuple[str, ...]
 
+# By default the analyzer spends most of its time inside the standard library's containers.
+ANALYZER = ("-Xclang", "-analyzer-config", "-Xclang", "c++-stdlib-inlining=false,max-nodes=10000")
+
 
 def parser_flags(command: str) -> Flags:
     """What bears on parsing, without the include directory that each target has to itself."""
@@ -49,7 +52,7 @@ def check(build: Path, flags: Flags, files: list[Path]) -> bool:
             # Every assertion doubles the paths through a test, which the analyzer cannot afford.
             command.append("--checks=-clang-analyzer-*")
         result = subprocess.run(
-            [*command, "--", *flags], cwd=build, capture_output=True, text=True, check=False
+            [*command, "--", *ANALYZER, *flags], cwd=build, capture_output=True, text=True
         )
     if "[clang-diagnostic-error]" in result.stdout and len(files) > 1:
         half = len(files) // 2
