@@ -94,4 +94,10 @@ std::string lowercase(std::string_view text) {
     return result;
 }
 
+std::string join_texts(std::span<const std::string> texts, std::string_view glue) {
+    std::string joined;
+    for (const auto& text : texts) joined.append(&text == texts.data() ? "" : glue).append(text);
+    return joined;
+}
+
 }  // namespace faro

@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -24,5 +25,6 @@ namespace faro {
 
 [[nodiscard]] std::string_view trim(std::string_view text);
 [[nodiscard]] std::string lowercase(std::string_view text);
+[[nodiscard]] std::string join_texts(std::span<const std::string> texts, std::string_view glue);
 
 }  // namespace faro
