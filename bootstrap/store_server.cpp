@@ -1,0 +1,196 @@
+#include "bootstrap/store_server.hpp"
+
+#include "lib/base/socket.hpp"
+#include "lib/base/units.hpp"
+
+namespace faro {
+namespace {
+
+/// A member's token is its rank.
+constexpr std::uint64_t lobby_token = UINT64_MAX;
+
+/// How long a failed store stays to tell ranks that are still starting, which would otherwise
+/// wait for FARO_INIT_TIMEOUT. It delays rank 0's error, and a death must be reported in a second.
+Duration time_for_latecomers(ErrorCode code) {
+    return code == ErrorCode::mismatch || code == ErrorCode::out_of_resources ? 2s : 400ms;
+}
+
+}  // namespace
+
+StoreServer::StoreServer(std::string name, std::vector<Descriptor> listeners, Descriptor own,
+                         const Credentials& credentials, const Settings& settings)
+    : name_(std::move(name)),
+      self_(credentials.self),
+      log_(settings.log, 0),
+      flush_time_(std::min(settings.init_timeout, settings.peer_timeout)),
+      lobby_(std::in_place, std::move(listeners), credentials),
+      members_(static_cast<std::size_t>(self_.size)) {
+    poller_.add(lobby_->descriptor(), lobby_token);
+    seat(0, std::move(own));
+}
+
+void StoreServer::run() noexcept {
+    while (!finished()) {
+        try {
+            step();
+        } catch (...) {
+            const auto error = current_error();
+            fail_all(
+                {error.code(), fmt::format("the store on rank 0 failed: {}", error.what()), 0});
+        }
+    }
+    lobby_.reset();
+    members_.clear();
+}
+
+bool StoreServer::finished() const {
+    return failure_ && ((connected_ == 0 && joined_ == self_.size) || Clock::now() >= deadline_);
+}
+
+void StoreServer::step() {
+    // No event says that a socket has drained.
+    const auto token = poller_.next(failure_ && connected_ > 0 ? Clock::now() + 1ms : deadline_);
+    if (token == lobby_token) {
+        if (auto arrival = lobby_ ? lobby_->step() : std::nullopt) greet(std::move(*arrival));
+    } else if (token) {
+        read(static_cast<int>(*token));
+        write(static_cast<int>(*token));
+    } else {
+        for (int rank = 0; rank < self_.size; ++rank) write(rank);
+    }
+    // A rank may leave after its last allgather, which only the others' next one shows it was not.
+    if (first_gone_ && !failure_ && (collected_ > 0 || !members_[0].socket)) {
+        fail_all({ErrorCode::peer_lost,
+                  fmt::format("rank {} died or gave up during start-up", *first_gone_),
+                  first_gone_});
+    }
+}
+
+void StoreServer::greet(Arrival arrival) {
+    const auto peer = arrival.peer();
+    if (!arrival.trusted()) {
+        if (!denied_) {
+            log_.warn(
+                "the store at {} refused a process that claims rank {}: its FARO_TOKEN differs",
+                name_, peer.rank);
+        }
+        denied_ = peer.rank;
+        return;
+    }
+    const bool in_range = peer.rank >= 0 && peer.rank < self_.size;
+    const bool taken = in_range && members_[peer.rank].joined;
+    // A rank that has heard of the failure is trying again, and wants the next store.
+    if (failure_ && taken) return;
+
+    auto socket = std::move(arrival).welcome();
+    if (const auto error = disagreement(self_, peer)) {
+        fail_all(*error);
+    } else if (taken || !in_range) {
+        fail_all({ErrorCode::mismatch,
+                  fmt::format("two processes claim rank {} at the store at {}; give each its own "
+                              "rank, and each job its own address",
+                              peer.rank, name_),
+                  peer.rank});
+    }
+    if (!failure_) return seat(peer.rank, std::move(socket));
+    send_some(socket, failure_->bytes());
+    if (in_range && !taken) {
+        members_[peer.rank].joined = true;
+        ++joined_;
+    }
+}
+
+void StoreServer::seat(int rank, Descriptor socket) {
+    members_[rank].socket = Watched(poller_, std::move(socket), rank);
+    members_[rank].joined = true;
+    ++connected_;
+    if (++joined_ == self_.size) lobby_.reset();
+    collect(rank, {});
+}
+
+void StoreServer::read(int rank) {
+    auto& member = members_[rank];
+    std::array<std::byte, 16384> room;
+    const auto count = receive_some(*member.socket, room);
+    if (!count) return drop(rank);
+    if (failure_) return;
+    member.parser.feed(std::span(room).first(*count));
+    while (auto frame = member.parser.next()) {
+        if (frame->kind == StoreFrame::Kind::impatience) {
+            const auto waited = Duration(Reader(frame->body).get<Duration::rep>());
+            // The allgather may have completed while this was on its way.
+            if (member.blob) fail_all(timeout_error(waited));
+        } else if (frame->kind == StoreFrame::Kind::blob && !member.blob) {
+            collect(rank, std::move(frame->body));
+        } else {
+            fail(ErrorCode::mismatch, "rank {} spoke out of turn", rank);
+        }
+    }
+}
+
+void StoreServer::write(int rank) {
+    auto& member = members_[rank];
+    if (!member.socket) return;
+    while (!member.outgoing.empty()) {
+        const auto bytes = member.outgoing.front()->bytes();
+        member.sent += send_some(*member.socket, bytes.subspan(member.sent));
+        if (member.sent < bytes.size()) return member.socket.wait_for(EPOLLIN | EPOLLOUT);
+        member.outgoing.pop_front();
+        member.sent = 0;
+    }
+    member.socket.wait_for(EPOLLIN);
+    if (failure_ && drained(*member.socket)) drop(rank);
+}
+
+void StoreServer::drop(int rank) {
+    members_[rank].socket = {};
+    --connected_;
+    if (!first_gone_) first_gone_ = rank;
+}
+
+void StoreServer::collect(int rank, std::string blob) {
+    members_[rank].blob = std::move(blob);
+    if (++collected_ < self_.size || first_gone_) return;
+    Writer frames;
+    for (auto& member : members_) {
+        put_frame(frames, StoreFrame::Kind::blob, as_bytes(member.blob.value_or("")));
+        member.blob.reset();
+    }
+    collected_ = 0;
+    broadcast(std::move(frames));
+}
+
+void StoreServer::broadcast(Writer frames) {
+    const auto shared = std::make_shared<const Writer>(std::move(frames));
+    for (int rank = self_.size - 1; rank >= 0; --rank) {
+        members_[rank].outgoing.push_back(shared);
+        write(rank);
+    }
+}
+
+void StoreServer::fail_all(const Error& error) {
+    if (failure_) return;
+    // With no allgather under way this may be the normal end, and the last results must get out.
+    deadline_ = Clock::now() + (collected_ > 0 ? time_for_latecomers(error.code()) : flush_time_);
+    Writer body;
+    put_error(body, error);
+    put_frame(failure_.emplace(), StoreFrame::Kind::failure, body.bytes());
+    broadcast(*failure_);
+}
+
+Error StoreServer::timeout_error(Duration waited) const {
+    std::vector<int> missing;
+    for (int rank = 0; rank < self_.size; ++rank) {
+        if (!members_[rank].blob) missing.push_back(rank);
+    }
+    auto text = fmt::format("start-up timed out after {}: {} of {} {} the store at {}",
+                            format_duration(waited), name_ranks(missing), self_.size,
+                            lobby_ ? "never reached" : "joined, but stopped answering", name_);
+    if (lobby_ && denied_) {
+        text += fmt::format("; a process that claimed rank {} had another FARO_TOKEN", *denied_);
+    }
+    return {ErrorCode::timeout, text,
+            missing.empty() ? std::nullopt : std::optional(missing.front())};
+}
+
+}  // namespace faro

@@ -1,0 +1,48 @@
+// What the store and its members say to each other after the handshake.
+#pragma once
+
+#include "lib/base/secret.hpp"
+
+#include <optional>
+
+namespace faro {
+
+/// The most that one rank may give to one allgather.
+inline constexpr std::size_t longest_blob = std::size_t{16} << 20U;
+
+/// The most ranks. It keeps a mistyped size from taking all of rank 0's memory.
+inline constexpr int largest_store = 1 << 18;
+
+/// The key of the store's handshake.
+[[nodiscard]] Secret store_key(std::string_view token);
+
+struct StoreFrame {
+    enum class Kind : std::uint32_t {
+        /// To the store, a member's part of an allgather. From it, each rank's in turn.
+        blob,
+        /// To the store: a Duration, which this member has waited in vain. The store fails all.
+        impatience,
+        /// From the store, as its last word: an Error.
+        failure,
+    };
+
+    Kind kind = Kind::blob;
+    std::string body;
+};
+
+void put_frame(Writer& writer, StoreFrame::Kind kind, ByteView body = {});
+
+/// Cuts a stream into frames. Its memory grows with what arrives, never with what is announced.
+class StoreParser {
+public:
+    void feed(ByteView bytes);
+
+    /// The next whole frame. Throws `mismatch` for an unknown kind or a body above longest_blob.
+    [[nodiscard]] std::optional<StoreFrame> next();
+
+private:
+    std::string buffer_;
+    std::size_t used_ = 0;
+};
+
+}  // namespace faro
