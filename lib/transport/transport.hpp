@@ -3,6 +3,7 @@
 
 #include <faro/arguments.hpp>
 
+#include "lib/base/clock.hpp"
 #include "lib/base/secret.hpp"
 #include "lib/base/wire.hpp"
 
@@ -123,6 +124,8 @@ struct NetworkSetup {
     bool loopback_only = false;
     /// FARO_INTERFACE, or empty to choose.
     std::vector<std::string> interfaces;
+    /// FARO_PEER_TIMEOUT: how long a connection may take to open.
+    Duration peer_timeout = 60s;
 };
 
 /// A transport between hosts. Each rank opens one, and all swap cards before anything is sent.

@@ -1,0 +1,6 @@
+core_sources += files(
+  'connection.cpp',
+  'inbox.cpp',
+  'outbox.cpp',
+  'tcp.cpp',
+)

@@ -1,0 +1,51 @@
+// The stream to and from one peer.
+#pragma once
+
+#include "lib/base/poller.hpp"
+#include "lib/transport/tcp/inbox.hpp"
+#include "lib/transport/tcp/outbox.hpp"
+
+namespace faro::tcp {
+
+/// Queues what is sent until it is given a socket. Destroying it fails its transfers.
+class Connection {
+public:
+    Connection(int peer, Sink& sink) : inbox_(peer, sink) {}
+    Connection(const Connection&) = delete;
+    Connection& operator=(const Connection&) = delete;
+    ~Connection();
+
+    /// `confirmed` says that the peer is known to have finished the handshake too.
+    void open(Watched socket, bool confirmed);
+    [[nodiscard]] bool is_open() const noexcept { return static_cast<bool>(socket_); }
+
+    void send(Tag tag, ByteView message);
+    void start(Transfer& transfer);
+    void forget(const Transfer& transfer);
+
+    /// Each makes about one system call, and returns the bytes moved. All connections share
+    /// `scratch`, which takes what has no place of its own yet.
+    std::size_t write();
+    std::size_t read(std::span<std::byte> scratch);
+
+    struct End {
+        Parting how;
+        std::string_view reason;
+    };
+    /// Set once read() has had the peer's last word.
+    [[nodiscard]] const std::optional<End>& end() const noexcept { return end_; }
+
+    /// Begins to close in good order. The sink hears nothing after this.
+    void say_farewell();
+    /// Goes on with that, and says whether closing the socket now would lose nothing.
+    [[nodiscard]] bool flush(std::span<std::byte> scratch);
+
+private:
+    Watched socket_;
+    bool confirmed_ = false;
+    Inbox inbox_;
+    Outbox outbox_;
+    std::optional<End> end_;
+};
+
+}  // namespace faro::tcp

@@ -1,0 +1,59 @@
+// Turning the bytes that came from one peer into messages and transfers.
+#pragma once
+
+#include "lib/transport/tcp/frame.hpp"
+
+#include <array>
+
+namespace faro::tcp {
+
+/// Takes the stream in slices of any size. It holds no buffer but the message under way, which
+/// grows with what arrives.
+class Inbox {
+public:
+    enum class State { open, farewell, broken };
+
+    Inbox(int peer, Sink& sink) : peer_(peer), sink_(sink) {}
+
+    /// Where the next bytes belong, so that a socket can put them there. Empty between frames, and
+    /// for bytes to be thrown away. Report those put there to filled(), and any others to feed().
+    [[nodiscard]] std::span<std::byte> window();
+    void filled(std::size_t count);
+    void feed(ByteView bytes);
+
+    /// Whether more of a transfer is due after the window, so that reading beyond the next header
+    /// would cost a copy.
+    [[nodiscard]] bool more_pieces() const noexcept {
+        return transfer_ != nullptr && unframed_ > 0;
+    }
+
+    /// Stops writing to `transfer`, if it is the one that is arriving.
+    void forget(const Transfer& transfer) noexcept;
+    void fail_transfer() noexcept;
+
+    [[nodiscard]] State state() const noexcept { return state_; }
+
+private:
+    void begin_frame();
+    void take_body(ByteView bytes);
+    [[nodiscard]] bool in_message() const noexcept {
+        return header_.kind == FrameHeader::Kind::message;
+    }
+
+    int peer_;
+    Sink& sink_;
+    State state_ = State::open;
+
+    std::array<std::byte, sizeof(FrameHeader)> raw_header_{};
+    std::size_t header_filled_ = 0;
+    FrameHeader header_;
+    std::size_t body_left_ = 0;
+    Bytes message_;
+
+    /// Null while a transfer is being thrown away.
+    Transfer* transfer_ = nullptr;
+    /// Bytes of the transfer in pieces that have not begun.
+    std::uint64_t unframed_ = 0;
+};
+
+}  // namespace faro::tcp

@@ -1,0 +1,304 @@
+#include "lib/transport/tcp/tcp.hpp"
+
+#include "lib/base/dialer.hpp"
+#include "lib/base/lobby.hpp"
+#include "lib/base/socket.hpp"
+#include "lib/base/units.hpp"
+#include "lib/transport/tcp/connection.hpp"
+
+#include <algorithm>
+#include <thread>
+
+namespace faro::tcp {
+namespace {
+
+/// A connection's token is its peer's rank.
+constexpr std::uint64_t lobby_token = UINT64_MAX;
+constexpr std::uint64_t dialer_token = UINT64_MAX - 1;
+
+/// A message up to this size takes one recv. As much of a transfer's start is copied once more.
+constexpr std::size_t scratch_size = 32 * KiB;
+
+/// A caller that spins for one peer looks at the others once in this many polls.
+constexpr unsigned polls_per_survey = 16;
+
+/// How long the destructor waits for peers to take what was sent.
+constexpr Duration closing_time = 1s;
+
+std::vector<Descriptor> open_listeners(const NetworkSetup& setup) {
+    std::vector<Address> addresses;
+    const auto local = local_interfaces();
+    const auto offered = offered_interfaces(local, setup.interfaces);
+    if (setup.loopback_only) {
+        const auto found =
+            std::ranges::find_if(local, [](const auto& one) { return one.address.loopback(); });
+        if (found == local.end()) fail(ErrorCode::system, "the loopback interface is down");
+        addresses.push_back(found->address);
+    } else if (setup.interfaces.empty()) {
+        addresses.push_back(Address::any(false, 0));
+    } else {
+        for (const auto& one : offered) addresses.push_back(one.address);
+    }
+    std::vector<Descriptor> listeners;
+    for (const auto& address : addresses) {
+        listeners.push_back(try_listen(address));
+        if (const int number = errno; !listeners.back()) {
+            fail_system("listen at " + address.text(), number);
+        }
+    }
+    return listeners;
+}
+
+std::vector<Interface> reachable_at(std::span<const Descriptor> listeners) {
+    std::vector<Interface> all;
+    for (const auto& listener : listeners) {
+        std::ranges::copy(faro::reachable_at(listener, {}), std::back_inserter(all));
+    }
+    return all;
+}
+
+Credentials credentials_for(const NetworkSetup& setup) {
+    return {sign(setup.key, as_bytes("faro tcp")), {setup.rank, setup.size}};
+}
+
+class TcpTransport final : public NetworkTransport {
+public:
+    TcpTransport(const NetworkSetup& setup, Sink& sink, std::vector<Descriptor> listeners)
+        : self_{setup.rank, setup.size},
+          patience_(setup.peer_timeout),
+          sink_(sink),
+          local_(local_interfaces()),
+          offered_(reachable_at(listeners)),
+          lobby_(std::move(listeners), credentials_for(setup)),
+          dialer_(credentials_for(setup)),
+          peers_(static_cast<std::size_t>(setup.size)) {
+        poller_.add(lobby_.descriptor(), lobby_token);
+        poller_.add(dialer_.descriptor(), dialer_token);
+    }
+
+    ~TcpTransport() override {
+        if (birthplace_.forked()) return;
+        try {
+            close_in_order();
+        } catch (...) {
+            // Peers see a death instead, and nothing more can be done for them.
+            return;
+        }
+    }
+
+    [[nodiscard]] std::string card() const override {
+        std::vector<Address> addresses;
+        for (const auto& one : offered_) addresses.push_back(one.address);
+        return Writer().put(self_.version).put_list(addresses).blob();
+    }
+
+    void introduce(std::vector<std::string> cards) override {
+        for (int rank = 0; rank < self_.size; ++rank) {
+            Reader reader(cards.at(rank));
+            if (reader.empty()) continue;
+            const Identity other{rank, self_.size, reader.get<std::uint32_t>()};
+            if (auto error = disagreement(self_, other)) throw std::move(*error);
+            peers_[rank].addresses = reader.get_list<Address>();
+        }
+    }
+
+    [[nodiscard]] std::string describe() const override {
+        std::vector<std::string> places;
+        for (const auto& one : offered_) places.push_back(one.name + " " + one.address.text());
+        return join_texts(places, ", ");
+    }
+
+    void send(int peer, Tag tag, ByteView message) override {
+        if (message.size() > longest_message) {
+            fail(ErrorCode::invalid_argument, "a message of {} bytes is too long", message.size());
+        }
+        guarded(peer, [&] {
+            if (auto* connection = reach(peer)) connection->send(tag, message);
+        });
+    }
+
+    void start(Transfer& transfer) override {
+        Connection* connection = nullptr;
+        guarded(transfer.peer, [&] { connection = reach(transfer.peer); });
+        if (connection == nullptr) return transfer.end(Transfer::State::failed);
+        guarded(transfer.peer, [&] { connection->start(transfer); });
+    }
+
+    void cancel(Transfer& transfer) override {
+        if (auto& connection = peers_[transfer.peer].connection) {
+            guarded(transfer.peer, [&] { connection->forget(transfer); });
+        }
+        if (transfer.is(Transfer::State::active)) transfer.end(Transfer::State::failed);
+    }
+
+    bool poll(int expected) override {
+        if (expected >= 0 && is_open(expected) && ++polls_ % polls_per_survey != 0) {
+            return serve(expected, EPOLLIN | EPOLLOUT) > 0;
+        }
+        if (ready_.empty()) ready_ = poller_.wait(events_);
+        std::size_t moved = 0;
+        // What is left over comes first next time, so that no peer starves.
+        for (; !ready_.empty() && moved < longest_piece; ready_ = ready_.subspan(1)) {
+            const auto event = ready_.front();
+            moved += event.data.u64 >= dialer_token
+                         ? set_up_connections(event.data.u64)
+                         : serve(static_cast<int>(event.data.u64), event.events);
+        }
+        return moved > 0;
+    }
+
+    /// Whatever poll() has to do keeps the descriptor readable, so no wake-up can be lost.
+    [[nodiscard]] bool arm() override { return ready_.empty(); }
+    [[nodiscard]] int descriptor() const override { return poller_.descriptor(); }
+
+    void cut(int peer) override {
+        dialer_.hang_up(peer);
+        peers_[peer] = {.parted = true};
+    }
+
+    [[nodiscard]] bool connected(int peer) const override {
+        return peers_[peer].connection != nullptr;
+    }
+
+private:
+    struct Peer {
+        std::vector<Address> addresses{};
+        /// Not yet open while our call is under way.
+        std::unique_ptr<Connection> connection{};
+        /// When two ranks call each other, the lower one's call wins. It keeps the other's call
+        /// waiting, in case its own fails.
+        std::unique_ptr<Arrival> rival{};
+        bool parted = false;
+    };
+
+    [[nodiscard]] bool is_open(int peer) const {
+        return peers_[peer].connection && peers_[peer].connection->is_open();
+    }
+
+    /// A failure of our own may leave the peer's stream in the middle of a frame.
+    template <class Action>
+    void guarded(int peer, const Action& action) {
+        try {
+            action();
+        } catch (...) {
+            if (peer >= 0) cut(peer);
+            if (!std::exchange(broke_, true)) sink_.broke(current_error());
+        }
+    }
+
+    /// Null if the peer has parted.
+    Connection* reach(int rank) {
+        auto& peer = peers_[rank];
+        if (!peer.connection && !peer.parted) {
+            peer.connection = std::make_unique<Connection>(rank, sink_);
+            dialer_.call(rank, dial_order(peer.addresses, local_), patience_);
+        }
+        return peer.connection.get();
+    }
+
+    /// Returns the bytes moved. Other news counts as one.
+    std::size_t serve(int peer, std::uint32_t events) {
+        if (!is_open(peer)) return 0;
+        std::size_t moved = 0;
+        guarded(peer, [&] {
+            auto& connection = *peers_[peer].connection;
+            if ((events & EPOLLOUT) != 0) moved += connection.write();
+            if (events != EPOLLOUT) moved += connection.read(scratch_);
+            if (const auto end = connection.end()) {
+                part(peer, end->how, std::string(end->reason));
+                ++moved;
+            }
+        });
+        return moved;
+    }
+
+    std::size_t set_up_connections(std::uint64_t token) {
+        guarded(-1, [&] {
+            if (token == lobby_token) {
+                if (auto arrival = lobby_.step()) greet(std::move(*arrival));
+            } else if (auto answer = dialer_.step()) {
+                settle(std::move(*answer));
+            }
+        });
+        return 1;
+    }
+
+    void greet(Arrival arrival) {
+        const int rank = arrival.peer().rank;
+        if (!arrival.trusted() || disagreement(self_, arrival.peer())) return;
+        if (rank < 0 || rank >= self_.size || peers_[rank].parted || is_open(rank)) return;
+        if (connected(rank) && self_.rank < rank) {
+            peers_[rank].rival = std::make_unique<Arrival>(std::move(arrival));
+        } else {
+            open(rank, std::move(arrival).welcome(), false);
+        }
+    }
+
+    void settle(Answer answer) {
+        const int rank = answer.peer;
+        if (answer.socket) {
+            open(rank, std::move(answer.socket), true);
+        } else if (const auto rival = std::move(peers_[rank].rival)) {
+            open(rank, std::move(*rival).welcome(), false);
+        } else {
+            part(rank, Parting::gone, "has left, or cannot be reached at " + answer.failures);
+        }
+    }
+
+    void open(int rank, Descriptor socket, bool confirmed) {
+        auto& peer = peers_[rank];
+        dialer_.hang_up(rank);
+        peer.rival.reset();
+        if (!peer.connection) peer.connection = std::make_unique<Connection>(rank, sink_);
+        guarded(rank, [&] {
+            peer.connection->open(Watched(poller_, std::move(socket), rank), confirmed);
+        });
+    }
+
+    void part(int peer, Parting how, std::string reason) {
+        cut(peer);
+        sink_.parted(peer, how, std::move(reason));
+    }
+
+    void close_in_order() {
+        std::vector<std::unique_ptr<Connection>> closing;
+        for (auto& peer : peers_) {
+            if (!peer.connection || !peer.connection->is_open()) continue;
+            closing.push_back(std::move(peer.connection));
+            closing.back()->say_farewell();
+        }
+        for (const auto deadline = Clock::now() + closing_time;;) {
+            std::erase_if(closing, [&](const auto& one) { return one->flush(scratch_); });
+            if (closing.empty() || Clock::now() >= deadline) return;
+            // No event says that a socket has drained.
+            std::this_thread::sleep_for(100us);
+        }
+    }
+
+    Identity self_;
+    Duration patience_;
+    Sink& sink_;
+    Birthplace birthplace_;
+    std::vector<Interface> local_;
+    std::vector<Interface> offered_;
+    Poller poller_;
+    Lobby lobby_;
+    Dialer dialer_;
+    std::vector<Peer> peers_;
+    std::array<epoll_event, 64> events_{};
+    std::span<epoll_event> ready_;
+    unsigned polls_ = 0;
+    bool broke_ = false;
+    std::array<std::byte, scratch_size> scratch_{};
+};
+
+}  // namespace
+}  // namespace faro::tcp
+
+namespace faro {
+
+std::unique_ptr<NetworkTransport> open_tcp(const NetworkSetup& setup, Sink& sink) {
+    return std::make_unique<tcp::TcpTransport>(setup, sink, tcp::open_listeners(setup));
+}
+
+}  // namespace faro
