@@ -50,7 +50,12 @@ ucx_dep = dependency('ucx', version: '>=1.13', include_type: 'system', required:
 # faro uses MPI's C interface only.
 mpi_dep = disabler()
 if add_languages('c', native: false, required: get_option('mpi'))
-  mpi_c_dep = dependency('mpi', language: 'c', include_type: 'system', required: get_option('mpi'))
+  mpi_wanted = {'include_type': 'system', 'required': get_option('mpi')}
+  if get_option('mpi_package') == ''
+    mpi_c_dep = dependency('mpi', language: 'c', kwargs: mpi_wanted)
+  else
+    mpi_c_dep = dependency(get_option('mpi_package'), kwargs: mpi_wanted)
+  endif
   if mpi_c_dep.found()
     mpi_dep = declare_dependency(
       dependencies: mpi_c_dep,
