@@ -1,0 +1,16 @@
+dropin_lib = shared_library(
+  'faro-mpi',
+  'collectives.cpp',
+  'datatype.cpp',
+  'group.cpp',
+  'job.cpp',
+  'memory.cpp',
+  'report.cpp',
+  include_directories: source_include,
+  dependencies: [faro_dep, mpi_dep, fmt_dep, dependency('dl')],
+  # MPI holds pointers to its attribute callbacks.
+  link_args: '-Wl,-z,nodelete',
+  override_options: ['b_lundef=false'],
+  install: true,
+  install_rpath: '$ORIGIN',
+)

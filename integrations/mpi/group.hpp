@@ -1,0 +1,55 @@
+// The faro communicator behind each MPI communicator.
+#pragma once
+
+#include "integrations/mpi/side.hpp"
+
+#include <atomic>
+
+namespace faro::dropin {
+
+/// MPI allows one collective at a time on a communicator, so a group needs no lock.
+class Group {
+public:
+    explicit Group(Communicator communicator)
+        : comm(std::move(communicator)),
+          rank(comm.rank()),
+          size(comm.size()),
+          send(size),
+          recv(size) {}
+
+    /// Null if all ranks of `comm` leave it to MPI. The first call for a communicator is
+    /// collective.
+    [[nodiscard]] static Group* of(MPI_Comm comm) {
+        const bool recent = recent_.comm == comm &&
+                            recent_.generation == generation_.load(std::memory_order_relaxed);
+        return recent ? recent_.group : look_up(comm);
+    }
+
+    /// Ends every group, and returns the calls that all groups have taken since MPI_Init.
+    static std::uint64_t release_all();
+
+    Communicator comm;
+    int rank;
+    int size;
+    Side send;
+    Side recv;
+    std::uint64_t calls = 0;
+
+private:
+    struct Recent {
+        MPI_Comm comm;
+        Group* group;
+        std::uint64_t generation;
+    };
+
+    static Group* look_up(MPI_Comm comm);
+    static int release(MPI_Comm comm, int key, void* attribute, void* state);
+
+    /// Rises when a communicator is freed, since MPI reuses its handle. Relaxed order is enough:
+    /// whatever gives a thread the reused handle comes after the free.
+    static inline std::atomic<std::uint64_t> generation_ = 1;
+    /// The default model would call into the dynamic loader on each use.
+    [[gnu::tls_model("initial-exec")]] static inline constinit thread_local Recent recent_{};
+};
+
+}  // namespace faro::dropin

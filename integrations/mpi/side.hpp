@@ -1,0 +1,176 @@
+// Turns one buffer argument of an MPI collective into the bytes and Layout that faro takes.
+#pragma once
+
+#include "integrations/mpi/datatype.hpp"
+#include "integrations/mpi/job.hpp"
+#include "integrations/mpi/report.hpp"
+
+#include <faro/faro.hpp>
+
+#include <algorithm>
+#include <limits>
+#include <string>
+#include <vector>
+
+namespace faro::dropin {
+
+/// `blocks` blocks of one length, back to back from element `first`.
+struct EvenBlocks {
+    [[nodiscard]] std::int64_t count(int /*block*/) const { return length; }
+    [[nodiscard]] std::int64_t displacement(int block) const { return first + block * length; }
+
+    const void* buffer;
+    MPI_Datatype type;
+    int blocks;
+    std::int64_t length;
+    std::int64_t first = 0;
+};
+
+/// A block for each rank, as the calls that end in v describe them.
+template <class Count, class Displacement>
+struct ListedBlocks {
+    [[nodiscard]] std::int64_t count(int block) const { return counts[block]; }
+    [[nodiscard]] std::int64_t displacement(int block) const { return displacements[block]; }
+
+    const void* buffer;
+    MPI_Datatype type;
+    int blocks;
+    const Count* counts;
+    const Displacement* displacements;
+};
+
+/// The sending or the receiving half of one communicator's calls. A contiguous datatype's blocks
+/// stay where they are; any other's pass through a staging buffer.
+class Side {
+public:
+    explicit Side(int ranks) : counts_(ranks), offsets_(ranks) {}
+
+    template <class Blocks>
+    [[nodiscard]] std::span<const std::byte> outgoing(const Blocks& blocks) {
+        return adopt(blocks).contiguous ? locate(blocks) : pack(blocks);
+    }
+
+    /// For blocks that the call will overwrite.
+    template <class Blocks>
+    [[nodiscard]] std::span<const std::byte> outgoing_copy(const Blocks& blocks) {
+        adopt(blocks);
+        return pack(blocks);
+    }
+
+    /// Where faro is to put the blocks. Call deliver() when it has.
+    template <class Blocks>
+    [[nodiscard]] std::span<std::byte> incoming(const Blocks& blocks) {
+        return adopt(blocks).contiguous ? locate(blocks) : stage(blocks);
+    }
+
+    template <class Blocks>
+    void deliver(const Blocks& blocks) const {
+        if (type_.contiguous) return;
+        for (int block = 0; block < blocks.blocks; ++block) {
+            type_.unpack({staging_.data() + offsets_[block], counts_[block]},
+                         address(blocks, block));
+        }
+    }
+
+    /// Of the ListedBlocks last given.
+    [[nodiscard]] Layout layout() const noexcept { return {counts_, offsets_}; }
+
+    /// Ends a call.
+    void trim() noexcept {
+        if (staging_.size() > most_staging_kept) staging_ = {};
+    }
+
+private:
+    /// Fresh pages cost more than the copy into them, so staging is kept between calls, up to the
+    /// size at which glibc's malloc stops keeping freed blocks too.
+    static constexpr std::size_t most_staging_kept = 32 * MiB;
+
+    [[noreturn, gnu::cold]] static void refuse(int code, const char* text) {
+        throw MpiError(code, text);
+    }
+
+    static std::int64_t checked(std::int64_t count) {
+        if (count < 0) refuse(MPI_ERR_COUNT, "a count is negative");
+        return count;
+    }
+
+    template <class Blocks>
+    const Datatype& adopt(const Blocks& blocks) {
+        if constexpr (requires { blocks.counts; }) {
+            if (blocks.counts == nullptr || blocks.displacements == nullptr) {
+                refuse(MPI_ERR_ARG, "an array of counts or displacements is null");
+            }
+        }
+        if (blocks.buffer == MPI_IN_PLACE) {
+            refuse(MPI_ERR_BUFFER, "only the send buffer may be MPI_IN_PLACE");
+        }
+        if (blocks.type != type_.handle || !type_.predefined) [[unlikely]] {
+            type_ = Datatype::of(blocks.type);
+        }
+        return type_;
+    }
+
+    template <class Blocks>
+    [[nodiscard]] std::byte* address(const Blocks& blocks, int block) const {
+        return Datatype::address(blocks.buffer, blocks.displacement(block) * type_.extent);
+    }
+
+    [[nodiscard]] std::span<std::byte> locate(const EvenBlocks& blocks) const {
+        return {Datatype::address(address(blocks, 0), type_.first_byte),
+                static_cast<std::size_t>(checked(blocks.length) * blocks.blocks * type_.size)};
+    }
+
+    /// Displacements may be negative, so the bytes run from the lowest block to the highest.
+    template <class Count, class Displacement>
+    std::span<std::byte> locate(const ListedBlocks<Count, Displacement>& blocks) {
+        const auto size = type_.size;
+        auto low = std::numeric_limits<std::int64_t>::max();
+        auto high = std::numeric_limits<std::int64_t>::min();
+        for (int block = 0; block < blocks.blocks; ++block) {
+            const auto bytes = checked(blocks.count(block)) * size;
+            const auto offset = blocks.displacement(block) * size;
+            counts_[block] = bytes;
+            offsets_[block] = offset;
+            if (bytes == 0) continue;
+            low = std::min(low, offset);
+            high = std::max(high, offset + bytes);
+        }
+        if (high < low) return {};
+        if (low != 0) {
+            for (auto& offset : offsets_) offset -= low;
+        }
+        return {Datatype::address(blocks.buffer, type_.first_byte + low),
+                static_cast<std::size_t>(high - low)};
+    }
+
+    template <class Blocks>
+    [[gnu::noinline]] std::span<std::byte> stage(const Blocks& blocks) {
+        std::size_t total = 0;
+        for (int block = 0; block < blocks.blocks; ++block) {
+            counts_[block] = checked(blocks.count(block)) * type_.size;
+            offsets_[block] = total;
+            total += counts_[block];
+        }
+        if (staging_.size() < total) {
+            staging_ = {};
+            staging_ = Job::running()->root().allocate<std::byte>(total);
+        }
+        return {staging_.data(), total};
+    }
+
+    template <class Blocks>
+    [[gnu::noinline]] std::span<std::byte> pack(const Blocks& blocks) {
+        const auto bytes = stage(blocks);
+        for (int block = 0; block < blocks.blocks; ++block) {
+            type_.pack(address(blocks, block), bytes.subspan(offsets_[block], counts_[block]));
+        }
+        return bytes;
+    }
+
+    Datatype type_;
+    std::vector<std::size_t> counts_;
+    std::vector<std::size_t> offsets_;
+    Buffer<std::byte> staging_;
+};
+
+}  // namespace faro::dropin

@@ -1,0 +1,291 @@
+// Cases on living with the rest of MPI, and the program's main().
+#include "tests/integrations/mpi/program.hpp"
+
+#include <dlfcn.h>
+#include <malloc.h>
+
+#include <algorithm>
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+#include <random>
+#include <thread>
+#include <vector>
+
+#define EXPORTED extern "C" __attribute__((visibility("default")))
+
+EXPORTED int PMPI_Pack(const void* inbuf, int incount, MPI_Datatype datatype, void* outbuf,
+                       int outsize, int* position, MPI_Comm comm) {
+    static const auto next = reinterpret_cast<decltype(&PMPI_Pack)>(dlsym(RTLD_NEXT, "PMPI_Pack"));
+    ++program::packs;
+    return next(inbuf, incount, datatype, outbuf, outsize, position, comm);
+}
+
+/// Stands in for an MPI that was built for GPUs.
+EXPORTED int MPIX_Query_cuda_support() {
+    return std::getenv("PRETEND_GPU_SUPPORT") != nullptr ? 1 : 0;
+}
+
+namespace program {
+namespace {
+
+MPI_Comm split(int color, int key) {
+    MPI_Comm part = MPI_COMM_NULL;
+    MPI_Comm_split(MPI_COMM_WORLD, color, key, &part);
+    return part;
+}
+
+void gather_ranks(MPI_Comm comm, std::atomic<int>& counter = taken) {
+    const int rank = rank_in(comm);
+    std::vector<int> ranks(size_of(comm), -1);
+    MPI_Allgather(&rank, 1, MPI_INT, ranks.data(), 1, MPI_INT, comm);
+    ++counter;
+    for (int peer = 0; peer < size_of(comm); ++peer) EXPECT_EQ(ranks[peer], peer);
+}
+
+TEST(Communicators, OfAnyMembersInAnyOrder) {
+    const int rank = rank_in(MPI_COMM_WORLD);
+    compare_with_mpi(MPI_COMM_SELF, 1);
+    for (unsigned seed = 0; seed < 20; ++seed) {
+        std::mt19937 random(seed * 64 + rank);
+        const auto color = static_cast<int>(random() % 2);
+        MPI_Comm part = split(color, static_cast<int>(random() % 100));
+        compare_with_mpi(part, seed);
+        MPI_Comm copy = MPI_COMM_NULL;
+        MPI_Comm_dup(part, &copy);
+        MPI_Comm_free(&part);
+        compare_with_mpi(copy, seed + 1);
+        MPI_Comm_free(&copy);
+    }
+}
+
+TEST(Communicators, AnIntercommunicatorIsLeftToMpi) {
+    const int rank = rank_in(MPI_COMM_WORLD);
+    if (size_of(MPI_COMM_WORLD) == 1) GTEST_SKIP() << "it takes two ranks";
+    MPI_Comm half = split(rank % 2, 0);
+    MPI_Comm both = MPI_COMM_NULL;
+    MPI_Intercomm_create(half, 0, MPI_COMM_WORLD, 1 - rank % 2, 0, &both);
+    std::vector<int> others(size_of(MPI_COMM_WORLD), -1);
+    MPI_Allgather(&rank, 1, MPI_INT, others.data(), 1, MPI_INT, both);
+    ++left;
+    EXPECT_EQ(others[0], 1 - rank % 2);
+
+    MPI_Comm merged = MPI_COMM_NULL;
+    MPI_Intercomm_merge(both, rank % 2, &merged);
+    gather_ranks(merged);
+    for (auto* comm : {&half, &both, &merged}) MPI_Comm_free(comm);
+}
+
+TEST(Communicators, ThreadsUseTheirOwnAtOnce) {
+    std::vector<MPI_Comm> comms(3);
+    for (auto& comm : comms) comm = split(0, 0);
+    std::vector<std::jthread> threads;
+    threads.reserve(comms.size());
+    for (auto& comm : comms) {
+        threads.emplace_back([&comm] {
+            for (int round = 0; round < 50; ++round) gather_ranks(comm);
+            compare_with_mpi(comm, 7);
+            MPI_Comm_free(&comm);
+        });
+    }
+}
+
+struct Footprint {
+    Footprint() {
+        std::ifstream status("/proc/self/status");
+        for (std::string word; status >> word;) {
+            if (word == "RssShmem:") status >> shared_kib;
+        }
+    }
+
+    long descriptors = std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
+    long heap_kib = static_cast<long>(mallinfo2().uordblks / 1024);
+    long shared_kib = 0;
+};
+
+TEST(Churn, ThousandsOfCommunicatorsLeaveNothing) {
+    const auto churn = [](int rounds) {
+        for (int round = 0; round < rounds; ++round) {
+            MPI_Comm part = split(0, round % 2 * -rank_in(MPI_COMM_WORLD));
+            gather_ranks(part);
+            MPI_Comm_free(&part);
+        }
+    };
+    churn(200);
+    const Footprint before;
+    churn(2000);
+    const Footprint after;
+    EXPECT_EQ(after.descriptors, before.descriptors);
+    EXPECT_LT(after.heap_kib - before.heap_kib, 64);
+    EXPECT_LT(after.shared_kib - before.shared_kib, 1024);
+}
+
+TEST(Progress, MessagesMoveWhileARankWaitsInACollective) {
+    const int rank = rank_in(MPI_COMM_WORLD);
+    gather_ranks(MPI_COMM_WORLD);
+    for (const bool waiter_sends : {true, false}) {
+        const bool sender = (rank == 0) == waiter_sends;
+        std::vector<char> message(32 << 20, sender ? 'x' : '-');
+        const auto length = static_cast<int>(message.size());
+        MPI_Request request = MPI_REQUEST_NULL;
+        if (sender) {
+            MPI_Issend(message.data(), length, MPI_CHAR, 1 - rank, 0, MPI_COMM_WORLD, &request);
+        } else {
+            MPI_Irecv(message.data(), length, MPI_CHAR, 1 - rank, 0, MPI_COMM_WORLD, &request);
+        }
+        if (rank == 0) gather_ranks(MPI_COMM_WORLD);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        if (rank == 1) gather_ranks(MPI_COMM_WORLD);
+        EXPECT_EQ(message.back(), 'x');
+    }
+}
+
+bool is_shared_memory(const void* data) {
+    const auto address = reinterpret_cast<std::uintptr_t>(data);
+    std::ifstream maps("/proc/self/maps");
+    for (std::string line; std::getline(maps, line);) {
+        if (address < std::stoull(line.substr(line.find('-') + 1), nullptr, 16)) {
+            return line.find("memfd:") != std::string::npos;
+        }
+    }
+    return false;
+}
+
+char* allocate(MPI_Aint bytes, MPI_Info info = MPI_INFO_NULL) {
+    char* memory = nullptr;
+    MPI_Alloc_mem(bytes, info, static_cast<void*>(&memory));
+    return memory;
+}
+
+TEST(Memory, OfAnySizeIsShared) {
+    for (const MPI_Aint bytes : {1L, 100L, 1L << 20, (1L << 31) + 5}) {
+        char* first = allocate(bytes);
+        char* second = allocate(bytes);
+        EXPECT_TRUE(is_shared_memory(first));
+        first[0] = first[bytes - 1] = 1;
+        second[0] = second[bytes - 1] = 2;
+        EXPECT_EQ(first[0] + first[bytes - 1], 2);
+        MPI_Free_mem(first);
+        EXPECT_EQ(second[0] + second[bytes - 1], 4);
+        MPI_Free_mem(second);
+    }
+}
+
+TEST(Memory, ThatFaroDoesNotGiveComesFromMpi) {
+    MPI_Info hints = MPI_INFO_NULL;
+    MPI_Info_create(&hints);
+    MPI_Info_set(hints, "mpi_minimum_memory_alignment", "4096");
+    char* hinted = allocate(100, hints);
+    EXPECT_FALSE(is_shared_memory(hinted));
+    EXPECT_EQ(MPI_Free_mem(hinted), MPI_SUCCESS);
+    EXPECT_EQ(MPI_Free_mem(allocate(0)), MPI_SUCCESS);
+    MPI_Info_free(&hints);
+
+    MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+    MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN);
+    EXPECT_NE(MPI_Alloc_mem(1L << 60, MPI_INFO_NULL, static_cast<void*>(&hinted)), MPI_SUCCESS);
+    MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_ARE_FATAL);
+    MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_ARE_FATAL);
+}
+
+TEST(Memory, ServesCollectivesAndWindows) {
+    const int rank = rank_in(MPI_COMM_WORLD);
+    const int size = size_of(MPI_COMM_WORLD);
+    constexpr long block = 1 << 20;
+    char* send = allocate(block);
+    char* recv = allocate(block * size);
+    std::memset(send, rank + 1, block);
+    MPI_Allgather(send, block, MPI_CHAR, recv, block, MPI_CHAR, MPI_COMM_WORLD);
+    ++taken;
+    EXPECT_EQ(std::count(recv, recv + block * size, size), block);
+
+    if (size > 1) {
+        MPI_Win window = MPI_WIN_NULL;
+        MPI_Win_create(recv, block, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &window);
+        MPI_Win_fence(0, window);
+        MPI_Put(send, block, MPI_CHAR, (rank + size - 1) % size, 0, block, MPI_CHAR, window);
+        MPI_Win_fence(0, window);
+        EXPECT_EQ(std::count(recv, recv + block, (rank + 1) % size + 1), block);
+        MPI_Win_free(&window);
+    }
+    MPI_Free_mem(send);
+    MPI_Free_mem(recv);
+}
+
+int handled = MPI_SUCCESS;
+
+void note_error(MPI_Comm* /*comm*/, int* code, ...) {
+    handled = *code;
+}
+
+/// Rank 1 gives these arguments where rank 0 sends and expects one int. Returns the class of the
+/// error that reached this rank's handler.
+int error_from(int send_count, MPI_Datatype send_type, int recv_count) {
+    handled = MPI_SUCCESS;
+    MPI_Comm comm = split(0, 0);
+    MPI_Errhandler handler = MPI_ERRHANDLER_NULL;
+    MPI_Comm_create_errhandler(note_error, &handler);
+    MPI_Comm_set_errhandler(comm, handler);
+    MPI_Errhandler_free(&handler);
+    const bool wrong = rank_in(comm) == 1;
+    const std::vector<int> send(8);
+    std::vector<int> recv(8);
+    const int code = MPI_Alltoall(send.data(), wrong ? send_count : 1, wrong ? send_type : MPI_INT,
+                                  recv.data(), wrong ? recv_count : 1, MPI_INT, comm);
+    ++taken;
+    EXPECT_EQ(code, handled);
+    MPI_Comm_free(&comm);
+    return code;
+}
+
+TEST(Errors, ReachEveryRanksHandlerAndSpareOtherCommunicators) {
+    const bool wrong = rank_in(MPI_COMM_WORLD) == 1;
+    EXPECT_EQ(error_from(2, MPI_INT, 2), MPI_ERR_TRUNCATE);
+    EXPECT_EQ(error_from(1, MPI_INT, 2), wrong ? MPI_ERR_TRUNCATE : MPI_ERR_OTHER);
+    EXPECT_EQ(error_from(-1, MPI_INT, 1), wrong ? MPI_ERR_COUNT : MPI_ERR_OTHER);
+    EXPECT_EQ(error_from(1, MPI_DATATYPE_NULL, 1), wrong ? MPI_ERR_TYPE : MPI_ERR_OTHER);
+    gather_ranks(MPI_COMM_WORLD);
+}
+
+TEST(Fatal, IsTheDefault) {
+    const int count = 1 + rank_in(MPI_COMM_WORLD);
+    std::vector<int> recv(4);
+    MPI_Allgather(MPI_IN_PLACE, 0, MPI_INT, recv.data(), count, MPI_INT, MPI_COMM_WORLD);
+    std::puts("survived");
+}
+
+TEST(Finalize, RunsTheProgramsCallbacksWhileFaroStillWorks) {
+    const auto callback = [](MPI_Comm, int, void* memory, void*) {
+        gather_ranks(MPI_COMM_WORLD);
+        return MPI_Free_mem(memory);
+    };
+    int key = MPI_KEYVAL_INVALID;
+    MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, callback, &key, nullptr);
+    EXPECT_EQ(MPI_Comm_set_attr(MPI_COMM_SELF, key, allocate(100)), MPI_SUCCESS);
+}
+
+TEST(Fallback, LeavesEverythingToMpi) {
+    gather_ranks(MPI_COMM_WORLD, left);
+    char* memory = allocate(100);
+    EXPECT_FALSE(is_shared_memory(memory));
+    MPI_Free_mem(memory);
+}
+
+}  // namespace
+}  // namespace program
+
+int main(int argc, char** argv) {
+    testing::InitGoogleTest(&argc, argv);
+    int provided = 0;
+    if (std::getenv("USE_THREADS") != nullptr) {
+        MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &provided);
+    } else {
+        MPI_Init(&argc, &argv);
+    }
+    const int rank = program::rank_in(MPI_COMM_WORLD);
+    const int status = RUN_ALL_TESTS();
+    MPI_Finalize();
+    std::printf("expect faro rank %d: info: faro took %d collective calls, and left %d to MPI\n",
+                rank, program::taken.load(), program::left.load());
+    return status != 0 || testing::UnitTest::GetInstance()->Failed() ? 1 : 0;
+}

@@ -1,0 +1,303 @@
+// Cases on what the collectives deliver.
+#include "tests/integrations/mpi/program.hpp"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+#include <random>
+#include <vector>
+
+namespace program {
+namespace {
+
+using Ints = std::vector<int>;
+
+/// A datatype made of ints, so that any two can meet in one call.
+struct Type {
+    const char* name;
+    MPI_Datatype handle;
+    bool contiguous;
+
+    [[nodiscard]] int ints() const {
+        int bytes = 0;
+        MPI_Type_size(handle, &bytes);
+        return bytes / 4;
+    }
+};
+
+template <class Constructor, class... Arguments>
+MPI_Datatype make(Constructor constructor, Arguments... arguments) {
+    MPI_Datatype type = MPI_DATATYPE_NULL;
+    constructor(arguments..., &type);
+    MPI_Type_commit(&type);
+    return type;
+}
+
+MPI_Datatype at_indices(const Ints& indices, MPI_Datatype element = MPI_INT) {
+    return make(MPI_Type_create_indexed_block, static_cast<int>(indices.size()), 1, indices.data(),
+                element);
+}
+
+MPI_Datatype pair_and_int(MPI_Aint pair_at, MPI_Aint int_at) {
+    return make(MPI_Type_create_struct, 2, Ints{1, 1}.data(), std::array{pair_at, int_at}.data(),
+                std::array<MPI_Datatype, 2>{MPI_2INT, MPI_INT}.data());
+}
+
+MPI_Datatype corner_of(int rows, int columns) {
+    return make(MPI_Type_create_subarray, 2, Ints{rows, columns}.data(), Ints{2, 2}.data(),
+                Ints{0, 0}.data(), MPI_ORDER_C, MPI_INT);
+}
+
+/// Each size divides 12 ints, and no extent is past 12 bytes for each int. The last names an int
+/// twice, which only a sender may.
+const std::vector<Type>& types() {
+    static const std::vector<Type> all{
+        {"int", MPI_INT, true},
+        {"pair", MPI_2INT, true},
+        {"dup", make(MPI_Type_dup, MPI_INT), true},
+        {"three", make(MPI_Type_contiguous, 3, MPI_INT), true},
+        {"full vector", make(MPI_Type_vector, 2, 2, 2, MPI_INT), true},
+        {"full subarray", corner_of(2, 2), true},
+        {"starts late", at_indices({2, 3}), true},
+        {"starts early", pair_and_int(-8, 0), true},
+        {"indexed", make(MPI_Type_indexed, 3, Ints{1, 0, 2}.data(), Ints{0, 9, 1}.data(), MPI_INT),
+         true},
+        {"vector", make(MPI_Type_vector, 2, 1, 2, MPI_INT), false},
+        {"subarray", corner_of(3, 3), false},
+        {"padded", make(MPI_Type_create_resized, MPI_INT, 0, 8), false},
+        {"swapped", at_indices({1, 0}), false},
+        {"swapped struct", pair_and_int(4, 0), false},
+        {"two swapped", make(MPI_Type_contiguous, 2, at_indices({1, 0})), false},
+        {"backward vector", make(MPI_Type_create_hvector, 3, 1, -4, MPI_INT), false},
+        {"repeats one", at_indices({0, 0, 2}), false},
+    };
+    return all;
+}
+
+/// One rank's buffer with its arguments. The origin lies inside, so displacements have both signs.
+struct Argument {
+    Argument(const Type& its_type, const Ints& ints, std::mt19937& random)
+        : type(its_type.handle), displacements(ints.size()) {
+        for (const int block : ints) counts.push_back(block / its_type.ints());
+        Ints order(ints.size());
+        std::iota(order.begin(), order.end(), 0);
+        std::ranges::shuffle(order, random);
+        int next = -static_cast<int>(random() % 2) * counts[0];
+        for (const int block : order) {
+            displacements[block] = next;
+            next += counts[block] + static_cast<int>(random() % 2);
+        }
+        memory.resize(6 * std::reduce(ints.begin(), ints.end()) + 32 * ints.size() + 32);
+        std::iota(memory.begin(), memory.end(), static_cast<int>(random() % 1'000'000'000));
+    }
+
+    int* origin() { return memory.data() + memory.size() / 2; }
+
+    MPI_Datatype type;
+    Ints counts;
+    Ints displacements;
+    Ints memory;
+};
+
+enum class Call { allgather, allgatherv, alltoall, alltoallv };
+
+void issue(Call call, bool ours, const void* from, const Argument& send, Argument& recv,
+           MPI_Comm comm) {
+    switch (call) {
+        case Call::allgather:
+            (ours ? MPI_Allgather : PMPI_Allgather)(from, send.counts[0], send.type, recv.origin(),
+                                                    recv.counts[0], recv.type, comm);
+            break;
+        case Call::allgatherv:
+            (ours ? MPI_Allgatherv : PMPI_Allgatherv)(from, send.counts[0], send.type,
+                                                      recv.origin(), recv.counts.data(),
+                                                      recv.displacements.data(), recv.type, comm);
+            break;
+        case Call::alltoall:
+            (ours ? MPI_Alltoall : PMPI_Alltoall)(from, send.counts[0], send.type, recv.origin(),
+                                                  recv.counts[0], recv.type, comm);
+            break;
+        case Call::alltoallv:
+            (ours ? MPI_Alltoallv : PMPI_Alltoallv)(
+                from, send.counts.data(), send.displacements.data(), send.type, recv.origin(),
+                recv.counts.data(), recv.displacements.data(), recv.type, comm);
+    }
+}
+
+void compare(Call call, MPI_Comm comm, unsigned seed, int scale) {
+    const int rank = rank_in(comm);
+    const int size = size_of(comm);
+    std::mt19937 common(seed);
+    std::mt19937 own(seed * 64 + rank + 1);
+    const bool in_place = common() % 3 == 0;
+    std::vector<Ints> drawn(size, Ints(size));
+    for (auto& row : drawn) {
+        for (auto& ints : row) ints = static_cast<int>(common() % 4) * 12 * scale;
+    }
+    const auto between = [&](int from, int to) {
+        if (call == Call::allgatherv) return drawn[from][0];
+        if (call != Call::alltoallv) return drawn[0][0];
+        return in_place ? drawn[std::min(from, to)][std::max(from, to)] : drawn[from][to];
+    };
+    Ints sent;
+    Ints received;
+    for (int peer = 0; peer < size; ++peer) {
+        sent.push_back(between(rank, peer));
+        received.push_back(between(peer, rank));
+    }
+    const auto& send_type = types()[own() % types().size()];
+    const auto& recv_type = types()[own() % (types().size() - 1)];
+    Argument send(send_type, sent, own);
+    Argument recv(recv_type, received, own);
+    Argument expected = recv;
+
+    const void* from = in_place ? MPI_IN_PLACE : send.origin();
+    if (in_place) send.type = MPI_DATATYPE_NULL;
+    issue(call, false, from, send, expected, comm);
+    issue(call, true, from, send, recv, comm);
+    ++taken;
+    EXPECT_TRUE(recv.memory == expected.memory)
+        << "call " << static_cast<int>(call) << ", seed " << seed << ", from "
+        << (in_place ? "in place" : send_type.name) << " to " << recv_type.name;
+}
+
+TEST(Results, EqualMpisOwn) {
+    for (unsigned seed = 0; seed < 300; ++seed) compare_with_mpi(MPI_COMM_WORLD, seed);
+    for (const int scale : {30, 300, 3000, 15000}) {
+        for (unsigned seed = 0; seed < 3; ++seed)
+            compare_with_mpi(MPI_COMM_WORLD, seed + scale, scale);
+    }
+}
+
+TEST(Results, OnlyTypesThatAreNotContiguousArePacked) {
+    Ints send(32);
+    Ints recv(12UL * size_of(MPI_COMM_WORLD));
+    for (const auto& type : types()) {
+        packs = 0;
+        MPI_Allgather(&send[16], 1, type.handle, recv.data(), type.ints(), MPI_INT, MPI_COMM_WORLD);
+        ++taken;
+        EXPECT_EQ(packs == 0, type.contiguous) << type.name;
+    }
+}
+
+TEST(Results, AFreedTypesHandleMayComeBackAsAnother) {
+    const Ints send{1, 2};
+    Ints recv(2UL * size_of(MPI_COMM_WORLD));
+    for (int round = 0; round < 6; ++round) {
+        MPI_Datatype type = at_indices({round % 2, 1 - round % 2});
+        MPI_Allgather(send.data(), 1, type, recv.data(), 2, MPI_INT, MPI_COMM_WORLD);
+        ++taken;
+        EXPECT_EQ(recv[0], send[round % 2]);
+        MPI_Type_free(&type);
+    }
+}
+
+TEST(Results, APredefinedTypeMayHaveAHole) {
+    const std::array<short, 4> send{1, 2, 3, 4};
+    std::vector<short> recv(4UL * size_of(MPI_COMM_WORLD), -1);
+    auto expected = recv;
+    PMPI_Allgather(send.data(), 1, MPI_SHORT_INT, expected.data(), 1, MPI_SHORT_INT,
+                   MPI_COMM_WORLD);
+    MPI_Allgather(send.data(), 1, MPI_SHORT_INT, recv.data(), 1, MPI_SHORT_INT, MPI_COMM_WORLD);
+    ++taken;
+    EXPECT_EQ(recv, expected);
+}
+
+TEST(Results, AnEmptyTypeMatchesACountOfZero) {
+    const bool odd = rank_in(MPI_COMM_WORLD) % 2 == 1;
+    MPI_Datatype type = odd ? MPI_INT : make(MPI_Type_contiguous, 0, MPI_INT);
+    const Ints counts(size_of(MPI_COMM_WORLD), odd ? 0 : 5);
+    int untouched = 7;
+    MPI_Allgather(nullptr, counts[0], type, &untouched, counts[0], type, MPI_COMM_WORLD);
+    MPI_Alltoallv(nullptr, counts.data(), counts.data(), type, &untouched, counts.data(),
+                  counts.data(), type, MPI_COMM_WORLD);
+    taken += 2;
+    EXPECT_EQ(untouched, 7);
+}
+
+TEST(Results, OneArrayMayHoldBothSidesAtAbsoluteAddresses) {
+    const int size = size_of(MPI_COMM_WORLD);
+    Ints memory(2UL * size, rank_in(MPI_COMM_WORLD));
+    MPI_Aint address = 0;
+    MPI_Get_address(memory.data(), &address);
+    MPI_Datatype type = make(MPI_Type_create_hindexed_block, 1, 1, &address, MPI_INT);
+    const Ints ones(size, 1);
+    Ints even;
+    Ints odd;
+    for (int peer = 0; peer < size; ++peer) {
+        even.push_back(2 * peer);
+        odd.push_back(2 * peer + 1);
+    }
+    MPI_Alltoallv(MPI_BOTTOM, ones.data(), even.data(), type, MPI_BOTTOM, ones.data(), odd.data(),
+                  type, MPI_COMM_WORLD);
+    ++taken;
+    for (int peer = 0; peer < size; ++peer) EXPECT_EQ(memory[odd[peer]], peer);
+}
+
+#if MPI_VERSION >= 4
+TEST(Results, LargeCountFormsMeetThePlainOnes) {
+    const int rank = rank_in(MPI_COMM_WORLD);
+    Ints recv(size_of(MPI_COMM_WORLD));
+    if (rank == 0) {
+        MPI_Datatype one = make(MPI_Type_contiguous_c, 1, MPI_INT);
+        MPI_Allgather_c(&rank, 1, one, recv.data(), 1, MPI_INT, MPI_COMM_WORLD);
+    } else {
+        MPI_Allgather(&rank, 1, MPI_INT, recv.data(), 1, MPI_INT, MPI_COMM_WORLD);
+    }
+    ++taken;
+    EXPECT_EQ(recv.back(), size_of(MPI_COMM_WORLD) - 1);
+}
+#endif
+
+/// Rank 0 sends rank 1 two halves of over 1 GiB each, which lie past 2^32 bytes in both buffers.
+/// Only a word in each 4 MiB is written or read, since touching fresh pages is the test's cost.
+void send_past_two_gibibytes(const Ints& sent_halves, const Ints& received_halves) {
+    constexpr std::size_t half = (1U << 28) + 25;
+    constexpr std::size_t bytes = 6 * half * sizeof(int);
+    void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    ASSERT_NE(memory, MAP_FAILED);
+    const bool sender = rank_in(MPI_COMM_WORLD) == 0;
+    const auto& halves = sender ? sent_halves : received_halves;
+    const auto each_mark = [&](const auto& visit) {
+        for (std::size_t index = 0; index < 2 * half; index += 1U << 20) {
+            for (const auto place : {index, 2 * half - 1 - index}) {
+                visit(static_cast<int*>(memory)[(4 + halves[place / half]) * half + place % half],
+                      static_cast<int>(place + 1));
+            }
+        }
+    };
+    if (sender) each_mark([](int& word, int mark) { word = mark; });
+    MPI_Datatype type = at_indices(halves, make(MPI_Type_contiguous, int{half}, MPI_INT));
+    const Ints displacements{2, 2};
+    const Ints send_counts{0, sender ? 1 : 0};
+    const Ints recv_counts{sender ? 0 : 1, 0};
+    MPI_Alltoallv(sender ? memory : nullptr, send_counts.data(), displacements.data(), type,
+                  sender ? nullptr : memory, recv_counts.data(), displacements.data(), type,
+                  MPI_COMM_WORLD);
+    ++taken;
+    int wrong = 0;
+    each_mark([&](int word, int mark) { wrong += word == mark ? 0 : 1; });
+    EXPECT_EQ(wrong, 0);
+    munmap(memory, bytes);
+}
+
+TEST(Huge, OneElementIsPacked) {
+    send_past_two_gibibytes({1, 0}, {0, 1});
+}
+
+TEST(Huge, OneElementIsUnpacked) {
+    send_past_two_gibibytes({0, 1}, {1, 0});
+}
+
+}  // namespace
+
+void compare_with_mpi(MPI_Comm comm, unsigned seed, int scale) {
+    for (const auto call : {Call::allgather, Call::allgatherv, Call::alltoall, Call::alltoallv}) {
+        compare(call, comm, 4 * seed + static_cast<unsigned>(call), scale);
+    }
+}
+
+}  // namespace program
