@@ -1,0 +1,1 @@
+suites += {'tcp': {'sources': files('tcp_test.cpp'), 'dependencies': [contract_dep]}}

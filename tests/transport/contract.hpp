@@ -1,0 +1,97 @@
+// What every NetworkTransport must do. A transport's test program links contract_dep, and says:
+//
+//   INSTANTIATE_TEST_SUITE_P(Tcp, Contract, testing::Values(Subject{open_tcp}));
+#pragma once
+
+#include "lib/transport/transport.hpp"
+#include "tests/support/errors.hpp"
+#include "tests/support/processes.hpp"
+
+#include <list>
+#include <map>
+
+namespace faro::test {
+
+struct Subject {
+    std::function<std::unique_ptr<NetworkTransport>(const NetworkSetup&, Sink&)> open;
+    /// The ranks' variables, as for change_environment().
+    std::vector<std::string> environment{};
+};
+
+class Contract : public testing::TestWithParam<Subject> {};
+
+/// Bytes that differ for each seed, and at each position.
+[[nodiscard]] Bytes pattern(std::size_t size, std::uint64_t seed);
+
+/// One rank's transport, with a sink that records all it is told.
+class Endpoint final : public Sink {
+public:
+    struct Message {
+        int peer;
+        Tag tag;
+        Bytes bytes;
+        /// How many posted transfers were still active when it came.
+        std::size_t awaited;
+    };
+    struct Parted {
+        Parting how;
+        std::string reason;
+        /// How many messages came before.
+        std::size_t after;
+    };
+    struct Bulk : Transfer {
+        Bytes memory;
+    };
+
+    Endpoint(Process& self, std::atomic<int>& arrivals) : process(self), arrivals_(arrivals) {}
+
+    /// Every rank calls.
+    void open(const Subject& subject, const NetworkSetup& setup);
+
+    [[nodiscard]] int rank() const { return process.rank(); }
+    NetworkTransport* operator->() const { return transport.get(); }
+
+    /// Polls until `condition` holds, sleeping on the descriptor as the runtime does. Throws if the
+    /// condition does not come true, or if the transport's news did not end the sleep.
+    void until(const std::function<bool()>& condition);
+    void until_messages(std::size_t count);
+    void until_ended(const Transfer& transfer);
+
+    /// Polls for a time, or until every rank has come this far.
+    void linger(Clock::duration time);
+    void meet();
+
+    /// Every pair of ranks swaps a message, which is then forgotten.
+    void connect();
+
+    Bulk& post(int peer, Tag tag, std::size_t size);
+    Bulk& start(int peer, Tag tag, Bytes bytes);
+
+    Process& process;
+    std::vector<Message> messages;
+    std::map<int, Parted> partings;
+    std::map<int, int> signs_of_life;
+    std::optional<Error> failure;
+
+private:
+    void deliver(int peer, Tag tag, Bytes message) override;
+    Transfer* claim(int peer, Tag tag, std::size_t bytes) override;
+    void heard(int peer) override;
+    void parted(int peer, Parting how, std::string reason) override;
+    void broke(const Error& error) override;
+
+    std::atomic<int>& arrivals_;
+    int meetings_ = 0;
+    std::list<Bulk> posted_;
+    std::list<Bulk> started_;
+
+public:
+    /// Last, so that it is destroyed before the transfers.
+    std::unique_ptr<NetworkTransport> transport;
+};
+
+/// Runs `body` on each rank of `job`, with the transports open and introduced.
+void run_endpoints(const Subject& subject, Job job, const std::function<void(Endpoint&)>& body,
+                   const std::function<void(NetworkSetup&)>& adjust = {});
+
+}  // namespace faro::test
