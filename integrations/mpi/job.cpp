@@ -7,6 +7,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <chrono>
 #include <numeric>
 #include <optional>
 
@@ -94,8 +95,14 @@ void refuse_gpu_aware_mpi() {
 
 /// Runs inside the program's own call to MPI, on its thread, so any thread level allows it.
 void keep_mpi_moving(MPI_Comm comm) {
-    int found = 0;
-    check(PMPI_Iprobe(MPI_ANY_SOURCE, Job::progress_tag, comm, &found, MPI_STATUS_IGNORE));
+    // One probe may move one fragment only: with a probe each millisecond, MPICH without single
+    // copies moved 7 MB/s. Probing for this long still leaves a waiting rank's core almost idle.
+    constexpr std::chrono::microseconds burst(15);
+    const auto end = std::chrono::steady_clock::now() + burst;
+    do {
+        int found = 0;
+        check(PMPI_Iprobe(MPI_ANY_SOURCE, Job::progress_tag, comm, &found, MPI_STATUS_IGNORE));
+    } while (std::chrono::steady_clock::now() < end);
 }
 
 int stop(MPI_Comm /*self*/, int /*key*/, void* /*attribute*/, void* /*state*/) {

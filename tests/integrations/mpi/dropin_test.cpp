@@ -14,18 +14,21 @@ using testing::HasSubstr;
 using testing::Not;
 
 // Other MPIs ignore these.
-const CommandOptions open_mpi{.environment =
-                                  {
-                                      "OMPI_ALLOW_RUN_AS_ROOT=1",
-                                      "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1",
-                                      "OMPI_MCA_rmaps_base_oversubscribe=1",
-                                      "OMPI_MCA_hwloc_base_binding_policy=none",
-                                      "OMPI_MCA_mpi_yield_when_idle=1",
-                                      "OMPI_MCA_pml=ob1",
-                                      "OMPI_MCA_btl=self,vader",
-                                      "OMPI_MCA_osc=^ucx",
-                                  },
-                              .deadline = 120s};
+const CommandOptions open_mpi{
+    .environment =
+        {
+            "OMPI_ALLOW_RUN_AS_ROOT=1",
+            "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1",
+            "OMPI_MCA_rmaps_base_oversubscribe=1",
+            "OMPI_MCA_hwloc_base_binding_policy=none",
+            "OMPI_MCA_mpi_yield_when_idle=1",
+            "OMPI_MCA_pml=ob1",
+            "OMPI_MCA_btl=self,vader",
+            "OMPI_MCA_osc=^ucx",
+            // The oracle: tuned algorithms hang when ranks differ in datatype.
+            "OMPI_MCA_coll=^tuned",
+        },
+    .deadline = 120s};
 
 /// mpiexec's arguments for some ranks.
 std::string ranks(int count, std::string_view cases, std::string_view environment = "") {

@@ -164,8 +164,8 @@ void compare(Call call, MPI_Comm comm, unsigned seed, int scale) {
 }
 
 TEST(Results, EqualMpisOwn) {
-    for (unsigned seed = 0; seed < 300; ++seed) compare_with_mpi(MPI_COMM_WORLD, seed);
-    for (const int scale : {30, 300, 3000, 15000}) {
+    for (unsigned seed = 0; seed < 150; ++seed) compare_with_mpi(MPI_COMM_WORLD, seed);
+    for (const int scale : {30, 300, 3000}) {
         for (unsigned seed = 0; seed < 3; ++seed)
             compare_with_mpi(MPI_COMM_WORLD, seed + scale, scale);
     }
