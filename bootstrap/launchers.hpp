@@ -9,7 +9,7 @@
 namespace faro {
 
 /// Joins the job that FARO_STORE or a launcher describes; with neither, a job of one rank. Under a
-/// launcher, an empty `settings.token` is replaced by the job's.
+/// launcher, `settings.token` becomes the job's.
 [[nodiscard]] std::unique_ptr<Bootstrap> bootstrap_from_environment(Settings& settings);
 
 }  // namespace faro

@@ -1,2 +1,16 @@
 # The modules that libfaro loads on demand. Their sources are in the folders they serve.
 module_dir = get_option('libdir') / 'faro'
+
+pmix_dep = dependency('pmix', include_type: 'system', required: get_option('mpi'))
+pmix_module = []
+if pmix_dep.found()
+  pmix_module = shared_module(
+    'pmix',
+    '../../bootstrap/launchers/pmix_module.cpp',
+    name_prefix: '',
+    include_directories: source_include,
+    dependencies: pmix_dep,
+    install: true,
+    install_dir: module_dir,
+  )
+endif

@@ -1,0 +1,77 @@
+// What the launchers have in common: each only leads the ranks to faro's own store.
+#pragma once
+
+#include "bootstrap/bootstrap.hpp"
+#include "lib/base/address.hpp"
+#include "lib/base/settings.hpp"
+
+#include <memory>
+
+namespace faro {
+
+/// Each returns null if its launcher did not start this process, and throws if it is unusable.
+[[nodiscard]] std::unique_ptr<Bootstrap> join_under_torchrun(Settings& settings);
+[[nodiscard]] std::unique_ptr<Bootstrap> join_through_mpi(Settings& settings);
+[[nodiscard]] std::unique_ptr<Bootstrap> join_through_pmi(Settings& settings);
+[[nodiscard]] std::unique_ptr<Bootstrap> join_through_pmix(Settings& settings);
+[[nodiscard]] std::unique_ptr<Bootstrap> join_under_srun(Settings& settings);
+
+/// Whether this process has an MPI library, and whether the program has called MPI_Init.
+enum class MpiState { absent, loaded, running, finalized };
+[[nodiscard]] MpiState mpi_state();
+[[noreturn]] void refuse_after_mpi_finalize();
+
+inline constexpr std::string_view other_ways_in =
+    "call MPI_Init first, or set FARO_STORE, FARO_RANK and FARO_SIZE";
+
+/// This process's place in a launcher's job.
+struct Seat {
+    /// From two of the launcher's variables. Throws invalid_argument if they make no sense.
+    [[nodiscard]] static Seat read(std::string_view launcher, std::string_view rank_variable,
+                                   std::string_view size_variable);
+
+    std::string_view launcher;
+    int rank = 0;
+    int size = 1;
+    /// The store then listens on loopback only.
+    bool one_host = false;
+};
+
+/// One of a launcher's variables, which must be set, and at least `least`.
+[[nodiscard]] int launcher_number(std::string_view launcher, std::string_view variable, int least);
+
+/// Whether mpirun or srun says that all `size` ranks are on this host.
+[[nodiscard]] bool all_on_this_host(int size);
+
+[[nodiscard]] std::unique_ptr<Bootstrap> alone();
+
+/// Fits a line of PMI-1, with room for the command around it.
+inline constexpr std::size_t longest_invitation = 768;
+
+/// A way for rank 0's invitation to reach the other ranks.
+struct Courier {
+    /// Takes the invitation, which is one word, on rank 0. Returns it on the others.
+    std::function<std::string(const std::string& invitation)> broadcast;
+    /// If set, runs on rank 0 each millisecond until all have joined.
+    std::function<void()> repeat{};
+    /// Anybody can read what it carries, so FARO_TOKEN stays a part of the secret.
+    bool overheard = false;
+};
+
+/// Rank 0 opens a store on any free port, and sends out its addresses with a random token.
+[[nodiscard]] std::unique_ptr<Bootstrap> join_by_invitation(const Seat& seat,
+                                                            const Courier& courier,
+                                                            Settings& settings);
+
+/// For a job that is all on this host. `job` is the same on its ranks, and on no other job's.
+[[nodiscard]] std::unique_ptr<Bootstrap> join_on_this_host(Seat seat, std::string_view job,
+                                                           Settings& settings);
+
+/// For a launcher that carries no message between hosts: every rank works out rank 0's `place`, and
+/// FARO_TOKEN is required. `job` keeps jobs apart that chance upon the same port.
+[[nodiscard]] std::unique_ptr<Bootstrap> join_at_agreed_place(const Seat& seat,
+                                                              const HostPort& place,
+                                                              std::string_view job,
+                                                              Settings& settings);
+
+}  // namespace faro

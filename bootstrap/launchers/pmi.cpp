@@ -1,0 +1,139 @@
+// Start-up through PMI-1, a protocol of text lines on an inherited socket. MPICH's Hydra, Intel
+// MPI's mpirun and `srun --mpi=pmi2` speak it.
+#include "bootstrap/launchers/conversation.hpp"
+#include "bootstrap/launchers/launcher.hpp"
+#include "lib/base/error.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <mutex>
+
+namespace faro {
+namespace {
+
+constexpr std::string_view launcher = "PMI";
+
+/// The value of `name` in a line such as "cmd=get_result rc=0 value=x". Empty if it has none.
+std::string field(const std::string& line, std::string_view name) {
+    const auto start = (' ' + line).find(fmt::format(" {}=", name));
+    if (start == std::string::npos) return {};
+    const auto value = line.substr(start + name.size() + 1);
+    return value.substr(0, value.find(' '));
+}
+
+std::string ask(Conversation& talk, const std::string& request, std::string_view answer) {
+    talk.send(request + '\n');
+    auto line = talk.receive_line();
+    const auto code = field(line, "rc");
+    if (field(line, "cmd") != answer || !(code.empty() || code == "0")) {
+        fail(ErrorCode::system, "the launcher refused PMI's {} command, with \"{}\"; {}",
+             field(request, "cmd"), line, other_ways_in);
+    }
+    return line;
+}
+
+/// The process's one session. It stays open until exit, since a launcher takes no command after
+/// `finalize`, and MPI_Init or another communicator may follow.
+class Session {
+public:
+    Session() {
+        const int inherited = launcher_number(launcher, "PMI_FD", 0);
+        struct stat facts {};
+        if (fstat(inherited, &facts) != 0 || !S_ISSOCK(facts.st_mode)) {
+            fail(ErrorCode::system,
+                 "PMI_FD is {}, but that is not an open socket; a wrapper between the launcher and "
+                 "this program must keep it open",
+                 inherited);
+        }
+        socket_ =
+            Descriptor::open("copy PMI_FD", [&] { return fcntl(inherited, F_DUPFD_CLOEXEC, 0); });
+    }
+
+    std::string broadcast(const std::string& invitation, int rank, const Settings& settings) {
+        if (birthplace_.forked() || std::exchange(in_mid_exchange_, true)) {
+            fail(ErrorCode::unsupported,
+                 "the PMI connection cannot be used after a fork, or after a failed start-up");
+        }
+        Patience patience(settings, rank);
+        auto talk = converse(patience);
+        if (space_.empty()) {
+            ask(talk, "cmd=init pmi_version=1 pmi_subversion=1", "response_to_init");
+            space_ = field(ask(talk, "cmd=get_my_kvsname", "my_kvsname"), "kvsname");
+        }
+        const auto key = fmt::format("kvsname={} key=faro-{}", space_, rounds_++);
+        if (rank == 0) ask(talk, fmt::format("cmd=put {} value={}", key, invitation), "put_result");
+        patience.expect("every rank of the launcher's job to call from_environment");
+        ask(talk, "cmd=barrier_in", "barrier_out");
+        auto value =
+            rank == 0 ? invitation : field(ask(talk, "cmd=get " + key, "get_result"), "value");
+        in_mid_exchange_ = false;
+        return value;
+    }
+
+    /// Hydra kills the job when a rank exits without this. A program that has called MPI_Init
+    /// answers for that itself.
+    void finalize() {
+        if (birthplace_.forked() || in_mid_exchange_ || mpi_state() >= MpiState::running) return;
+        Settings brief;
+        brief.init_timeout = 5s;
+        brief.late_warning = forever;
+        Patience patience(brief, -1);
+        auto talk = converse(patience);
+        ask(talk, "cmd=finalize", "finalize_ack");
+    }
+
+private:
+    Conversation converse(Patience& patience) const {
+        return {
+            socket_, {ErrorCode::system, "the launcher closed PMI_FD during start-up"}, patience};
+    }
+
+    Birthplace birthplace_;
+    Descriptor socket_;
+    std::string space_;
+    int rounds_ = 0;
+    bool in_mid_exchange_ = false;
+};
+
+std::mutex session_mutex;
+/// Never destroyed, since it is needed after the static destructors.
+Session* session = nullptr;
+
+/// Runs after the exit handlers, in which an MPI may send its own `finalize`.
+[[gnu::destructor]] void finalize_at_exit() {
+    const std::unique_lock lock(session_mutex, std::try_to_lock);
+    try {
+        if (lock && session != nullptr) session->finalize();
+    } catch (const Error&) {
+        // The launcher has hung up, and so expects nothing more.
+        return;
+    }
+}
+
+/// Slurm takes one `init` from a rank, so ours would break a later MPI_Init. A plain srun's
+/// ways in are safer, where they are open.
+bool better_left_to_mpi(const Settings& settings) {
+    const bool slurm = environment("SLURM_STEP_ID") && !environment("MPI_LOCALRANKID");
+    return slurm && (environment("SLURM_STEP_NUM_NODES") == "1" ||
+                     mpi_state() != MpiState::absent || !settings.token.empty());
+}
+
+}  // namespace
+
+std::unique_ptr<Bootstrap> join_through_pmi(Settings& settings) {
+    if (!environment("PMI_FD") || environment("OMPI_COMM_WORLD_SIZE")) return nullptr;
+    if (better_left_to_mpi(settings)) return nullptr;
+    auto seat = Seat::read(launcher, "PMI_RANK", "PMI_SIZE");
+    if (seat.size == 1) return alone();
+    if (mpi_state() == MpiState::finalized) refuse_after_mpi_finalize();
+    seat.one_host = all_on_this_host(seat.size);
+    const auto broadcast = [&](const std::string& invitation) {
+        const std::lock_guard lock(session_mutex);
+        if (session == nullptr) session = new Session;
+        return session->broadcast(invitation, seat.rank, settings);
+    };
+    return join_by_invitation(seat, {broadcast}, settings);
+}
+
+}  // namespace faro

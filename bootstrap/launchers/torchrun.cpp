@@ -1,0 +1,157 @@
+// Start-up under torchrun, and under whatever else sets PyTorch's variables.
+#include "bootstrap/launchers/conversation.hpp"
+#include "bootstrap/launchers/launcher.hpp"
+#include "lib/base/socket.hpp"
+#include "lib/base/units.hpp"
+
+#include <poll.h>
+
+namespace faro {
+namespace {
+
+/// How often rank 0 renews its invitation, and so about what torchrun adds to start-up.
+constexpr Duration beat = 20ms;
+
+Descriptor connect_to(const HostPort& place, Patience& patience) {
+    std::string why_not;
+    for (const auto& address : resolve(place, why_not)) {
+        auto socket = try_connect(address);
+        if (socket) patience.await(socket, POLLOUT);
+        const int number = socket ? connect_error(socket) : errno;
+        if (number == 0) return socket;
+        why_not = errno_text(number);
+    }
+    fail(ErrorCode::system, "cannot reach torchrun's store at {} (MASTER_ADDR, MASTER_PORT): {}",
+         place.text(), why_not);
+}
+
+/// One key of the agent's store, in the protocol of PyTorch's TCPStore from 2.2 on.
+class AgentKey {
+public:
+    /// What read() gives for a key that was never written.
+    static constexpr std::string_view nothing = "-";
+
+    AgentKey(const HostPort& place, Patience& patience)
+        : socket_(connect_to(place, patience)),
+          talk_(socket_,
+                {ErrorCode::system, fmt::format("torchrun's store at {} hung up; its agent has "
+                                                "ended, or PyTorch is older than 2.2",
+                                                place.text())},
+                patience),
+          key_("/faro/" + environment("TORCHELASTIC_RUN_ID").value_or("")) {
+        constexpr std::uint32_t greeting = 0x3C85F7CE;
+        talk_.send(Writer().put(Query::validate).put(greeting).blob());
+    }
+
+    /// Has taken effect when this returns.
+    void write(std::string_view value) {
+        talk_.send(Writer().put(Query::set).put_text(key_).put_text(value).blob());
+        static_cast<void>(read());
+    }
+
+    /// An exchange that changes nothing is the one way to read a key that may be absent.
+    [[nodiscard]] std::string read() {
+        talk_.send(Writer()
+                       .put(Query::compare_set)
+                       .put_text(key_)
+                       .put_text(nothing)
+                       .put_text(nothing)
+                       .blob());
+        const auto length = Reader(talk_.receive(sizeof(std::uint64_t))).get<std::uint64_t>();
+        if (length > 2 * longest_invitation) {
+            fail(ErrorCode::system,
+                 "what answers at MASTER_ADDR and MASTER_PORT is not the store of PyTorch 2.2 or "
+                 "later");
+        }
+        return talk_.receive(length);
+    }
+
+private:
+    enum class Query : std::uint8_t { validate, set, compare_set };
+
+    Descriptor socket_;
+    Conversation talk_;
+    std::string key_;
+};
+
+/// The agent's store outlives a restart, and agents on different hosts count restarts differently.
+/// So no key can be known to be fresh, but a value that changes is: rank 0 keeps renumbering its
+/// invitation until all have joined.
+std::string await_fresh_value(AgentKey& key, Patience& patience) {
+    const auto maybe_stale = key.read();
+    patience.expect("rank 0 to call from_environment", 0);
+    for (Duration pause = beat / 4;; pause = std::min(pause + 1ms, 10 * beat)) {
+        patience.sleep(pause);
+        const auto value = key.read();
+        if (value != maybe_stale && value != AgentKey::nothing) {
+            return value.substr(value.find(' ') + 1);
+        }
+    }
+}
+
+std::unique_ptr<Bootstrap> join_through_agent(const Seat& seat, const HostPort& place,
+                                              Settings& settings) {
+    auto lenient = settings;
+    if (seat.rank == 0) {
+        // The store's own timeout names the missing ranks, so it must be the first to run out.
+        lenient.init_timeout += 5s;
+        lenient.late_warning = forever;
+        lenient.on_wait = nullptr;
+    }
+    Patience patience(lenient, seat.rank);
+    patience.expect("torchrun's store at " + place.text());
+    AgentKey key(place, patience);
+    if (seat.rank != 0) {
+        const auto watch = [&](const std::string&) { return await_fresh_value(key, patience); };
+        return join_by_invitation(seat, {.broadcast = watch, .overheard = true}, settings);
+    }
+    std::string invitation;
+    std::uint64_t count = 0;
+    Instant due;
+    const auto keep = [&](const std::string& text) { return invitation = text; };
+    const auto renumber = [&] {
+        if (Clock::now() < due) return;
+        key.write(fmt::format("{} {}", ++count, invitation));
+        due = Clock::now() + beat;
+    };
+    auto bootstrap = join_by_invitation(
+        seat, {.broadcast = keep, .repeat = renumber, .overheard = true}, settings);
+    key.write(AgentKey::nothing);
+    return bootstrap;
+}
+
+bool started_by_torch() {
+    if (environment("TORCHELASTIC_RUN_ID")) return true;
+    const auto size = environment("WORLD_SIZE");
+    // Scripts often copy these from an MPI launcher's, which is then the better way in.
+    return size && environment("RANK") && environment("MASTER_ADDR") &&
+           environment("OMPI_COMM_WORLD_SIZE") != size && environment("PMI_SIZE") != size;
+}
+
+}  // namespace
+
+std::unique_ptr<Bootstrap> join_under_torchrun(Settings& settings) {
+    if (!started_by_torch()) return nullptr;
+    auto seat = Seat::read("torchrun", "RANK", "WORLD_SIZE");
+    if (seat.size == 1) return alone();
+
+    const auto host = environment("MASTER_ADDR").value_or("");
+    const int port = launcher_number(seat.launcher, "MASTER_PORT", 1);
+    if (host.empty() || port > UINT16_MAX) {
+        fail(ErrorCode::invalid_argument, "MASTER_ADDR and MASTER_PORT give no address: \"{}:{}\"",
+             host, port);
+    }
+    if (environment("LOCAL_WORLD_SIZE") == environment("WORLD_SIZE") || host == "localhost" ||
+        host == "127.0.0.1" || host == "::1") {
+        return join_on_this_host(seat, fmt::format("torch {}:{}", host, port), settings);
+    }
+    if (lowercase(environment("TORCHELASTIC_USE_AGENT_STORE").value_or("")) == "true") {
+        return join_through_agent(seat, {host, static_cast<std::uint16_t>(port)}, settings);
+    }
+    // MASTER_PORT itself is for the store that torch.distributed opens on rank 0.
+    seat.launcher = "a PyTorch launcher with no agent store";
+    const auto beside = static_cast<std::uint16_t>(port == UINT16_MAX ? port - 1 : port + 1);
+    return join_at_agreed_place(seat, {host, beside}, "torch", settings);
+}
+
+}  // namespace faro
