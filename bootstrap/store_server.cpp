@@ -80,12 +80,13 @@ void StoreServer::greet(Arrival arrival) {
     const bool in_range = peer.rank >= 0 && peer.rank < self_.size;
     const bool taken = in_range && members_[peer.rank].joined;
     // A rank that has heard of the failure is trying again, and wants the next store.
-    if (failure_ && taken) return;
+    if (failure_ && taken && !claimed_twice_) return;
 
     auto socket = std::move(arrival).welcome();
     if (const auto error = disagreement(self_, peer)) {
         fail_all(*error);
     } else if (taken || !in_range) {
+        claimed_twice_ = true;
         fail_all({ErrorCode::mismatch,
                   fmt::format("two processes claim rank {} at the store at {}; give each its own "
                               "rank, and each job its own address",

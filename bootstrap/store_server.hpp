@@ -55,6 +55,8 @@ private:
     int connected_ = 0;
     int collected_ = 0;
     std::optional<int> first_gone_;
+    /// Then there may be any number of callers for each rank.
+    bool claimed_twice_ = false;
     /// The rank claimed by the last caller with a wrong token.
     std::optional<int> denied_;
     /// The frame that reports it.

@@ -1,0 +1,1 @@
+suites += {'store': {'sources': files('store_test.cpp'), 'dependencies': [core_dep]}}

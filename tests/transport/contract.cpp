@@ -66,7 +66,7 @@ void Endpoint::connect() {
     process.sync();
 }
 
-Endpoint::Bulk& Endpoint::post(int peer, Tag tag, std::size_t size) {
+Recorder::Bulk& Recorder::post(int peer, Tag tag, std::size_t size) {
     auto& bulk = posted_.emplace_back();
     bulk.peer = peer;
     bulk.tag = tag;
@@ -76,7 +76,7 @@ Endpoint::Bulk& Endpoint::post(int peer, Tag tag, std::size_t size) {
     return bulk;
 }
 
-Endpoint::Bulk& Endpoint::start(int peer, Tag tag, Bytes bytes) {
+Recorder::Bulk& Endpoint::start(int peer, Tag tag, Bytes bytes) {
     auto& bulk = started_.emplace_back();
     bulk.peer = peer;
     bulk.tag = tag;
@@ -87,32 +87,31 @@ Endpoint::Bulk& Endpoint::start(int peer, Tag tag, Bytes bytes) {
     return bulk;
 }
 
-void Endpoint::deliver(int peer, Tag tag, Bytes message) {
+void Recorder::deliver(int peer, Tag tag, Bytes message) {
     EXPECT_FALSE(partings.contains(peer)) << "a message after the last word";
     const auto awaited =
         std::ranges::count_if(posted_, [](const Bulk& one) { return one.is(State::active); });
     messages.push_back({peer, tag, std::move(message), static_cast<std::size_t>(awaited)});
 }
 
-Transfer* Endpoint::claim(int peer, Tag tag, std::size_t bytes) {
+Transfer* Recorder::claim(int peer, Tag tag, std::size_t bytes) {
     const auto found = std::ranges::find_if(posted_, [&](const Bulk& one) {
         return one.peer == peer && one.tag == tag && one.data.size() == bytes &&
                one.is(State::active);
     });
-    ++signs_of_life[peer];
     return found == posted_.end() ? nullptr : &*found;
 }
 
-void Endpoint::heard(int peer) {
+void Recorder::heard(int peer) {
     ++signs_of_life[peer];
 }
 
-void Endpoint::parted(int peer, Parting how, std::string reason) {
+void Recorder::parted(int peer, Parting how, std::string reason) {
     EXPECT_FALSE(partings.contains(peer)) << "a second last word: " << reason;
     partings[peer] = {how, std::move(reason), messages.size()};
 }
 
-void Endpoint::broke(const Error& error) {
+void Recorder::broke(const Error& error) {
     failure = error;
 }
 
@@ -187,7 +186,7 @@ TEST_P(Contract, ConnectsOnFirstUse) {
 TEST_P(Contract, MovesTransfersOfEverySizeBothWays) {
     run_endpoints(GetParam(), {}, [](Endpoint& self) {
         const int peer = 1 - self.rank();
-        std::vector<Endpoint::Bulk*> all;
+        std::vector<Recorder::Bulk*> all;
         for (const auto size : sizes) all.push_back(&self.post(peer, {1, size}, size));
         self.process.sync();
         for (const auto size : sizes) {

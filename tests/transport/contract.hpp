@@ -23,8 +23,8 @@ class Contract : public testing::TestWithParam<Subject> {};
 /// Bytes that differ for each seed, and at each position.
 [[nodiscard]] Bytes pattern(std::size_t size, std::uint64_t seed);
 
-/// One rank's transport, with a sink that records all it is told.
-class Endpoint final : public Sink {
+/// A sink that records all it is told.
+class Recorder : public Sink {
 public:
     struct Message {
         int peer;
@@ -43,7 +43,29 @@ public:
         Bytes memory;
     };
 
+    Bulk& post(int peer, Tag tag, std::size_t size);
+
+    std::vector<Message> messages;
+    std::map<int, Parted> partings;
+    std::map<int, int> signs_of_life;
+    std::optional<Error> failure;
+
+private:
+    void deliver(int peer, Tag tag, Bytes message) override;
+    Transfer* claim(int peer, Tag tag, std::size_t bytes) override;
+    void heard(int peer) override;
+    void parted(int peer, Parting how, std::string reason) override;
+    void broke(const Error& error) override;
+
+    std::list<Bulk> posted_;
+};
+
+/// One rank's transport, and what it has reported.
+class Endpoint : public Recorder {
+public:
     Endpoint(Process& self, std::atomic<int>& arrivals) : process(self), arrivals_(arrivals) {}
+    /// The transport must go before the transfers.
+    ~Endpoint() { transport.reset(); }
 
     /// Every rank calls.
     void open(const Subject& subject, const NetworkSetup& setup);
@@ -64,30 +86,15 @@ public:
     /// Every pair of ranks swaps a message, which is then forgotten.
     void connect();
 
-    Bulk& post(int peer, Tag tag, std::size_t size);
     Bulk& start(int peer, Tag tag, Bytes bytes);
 
     Process& process;
-    std::vector<Message> messages;
-    std::map<int, Parted> partings;
-    std::map<int, int> signs_of_life;
-    std::optional<Error> failure;
+    std::unique_ptr<NetworkTransport> transport;
 
 private:
-    void deliver(int peer, Tag tag, Bytes message) override;
-    Transfer* claim(int peer, Tag tag, std::size_t bytes) override;
-    void heard(int peer) override;
-    void parted(int peer, Parting how, std::string reason) override;
-    void broke(const Error& error) override;
-
     std::atomic<int>& arrivals_;
     int meetings_ = 0;
-    std::list<Bulk> posted_;
     std::list<Bulk> started_;
-
-public:
-    /// Last, so that it is destroyed before the transfers.
-    std::unique_ptr<NetworkTransport> transport;
 };
 
 /// Runs `body` on each rank of `job`, with the transports open and introduced.
