@@ -27,6 +27,7 @@ public:
         return *this;
     }
     [[nodiscard]] constexpr bool has(Path path) const { return (bits_ & bit(path)) != 0; }
+    bool operator==(const PathSet&) const = default;
 
 private:
     static constexpr std::uint32_t bit(Path path) { return 1U << static_cast<unsigned>(path); }

@@ -1,0 +1,6 @@
+core_sources += files(
+  'cgroup.cpp',
+  'hosts.cpp',
+  'machine.cpp',
+  'routes.cpp',
+)

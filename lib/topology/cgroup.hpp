@@ -1,0 +1,19 @@
+// What a process's control groups allow it.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+
+namespace faro {
+
+struct CgroupLimits {
+    std::optional<double> processors;
+    std::optional<std::size_t> memory_bytes;
+};
+
+/// The tightest limits on the way from the process's groups up to `root`, in version 1 or 2.
+/// `membership` is the text of /proc/self/cgroup.
+[[nodiscard]] CgroupLimits cgroup_limits(const std::string& membership, const std::string& root);
+
+}  // namespace faro
