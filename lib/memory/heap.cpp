@@ -23,6 +23,12 @@ std::shared_ptr<std::byte> Heap::allocate(std::size_t bytes) {
             }};
 }
 
+void Heap::abandon(std::vector<std::shared_ptr<void>> blocks) noexcept {
+    abandoning_ = true;
+    blocks.clear();
+    abandoning_ = false;
+}
+
 std::uint64_t Heap::take(std::size_t bytes) {
     const std::lock_guard lock(mutex_);
     auto gap = gaps_by_size_.lower_bound({bytes, 0});
@@ -46,6 +52,7 @@ std::uint64_t Heap::take(std::size_t bytes) {
 }
 
 void Heap::give_back(std::uint64_t offset, std::size_t bytes) {
+    if (abandoning_) return;
     segment_->discard(offset, bytes);
     const std::lock_guard lock(mutex_);
     const auto region = Segment::region_of(offset);

@@ -5,6 +5,7 @@
 
 #include <map>
 #include <set>
+#include <vector>
 
 namespace faro {
 
@@ -23,6 +24,9 @@ public:
     /// pages go back to the system: to reuse warm pages, keep the block.
     [[nodiscard]] std::shared_ptr<std::byte> allocate(std::size_t bytes);
 
+    /// Lets go of blocks that peers may still read. Their pages last as long as the segment.
+    void abandon(std::vector<std::shared_ptr<void>> blocks) noexcept;
+
     [[nodiscard]] const std::shared_ptr<Segment>& segment() const noexcept { return segment_; }
 
     /// Where local peers find a block, or a place inside one, with Segment::at().
@@ -39,6 +43,7 @@ private:
     std::shared_ptr<Segment> segment_ = std::make_shared<Segment>();
     std::size_t largest_;
     Birthplace birthplace_;
+    std::atomic<bool> abandoning_ = false;
     std::mutex mutex_;
     std::array<bool, Segment::region_count> region_added_{};
     std::map<std::uint64_t, std::size_t> gap_at_;

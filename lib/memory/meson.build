@@ -1,5 +1,6 @@
 core_sources += files(
   'budget.cpp',
+  'copy.cpp',
   'heap.cpp',
   'segment.cpp',
 )

@@ -86,8 +86,9 @@ void Segment::discard(std::uint64_t offset, std::size_t bytes) noexcept {
     const auto first = (offset + page - 1) / page * page;
     const auto end = (offset + bytes) / page * page;
     if (first >= end) return;
-    fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(first),
-              static_cast<off_t>(end - first));
+    // Not fallocate, which the registration caches of UCX and MPI would not see.
+    const auto region = region_of(offset);
+    madvise(regions_[region].load() + (first - region_start(region)), end - first, MADV_REMOVE);
 }
 
 std::byte* Segment::map(std::size_t region) {

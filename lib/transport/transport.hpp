@@ -90,15 +90,6 @@ public:
     /// at once.
     virtual void send(int peer, Tag tag, ByteView message) = 0;
 
-    /// Starts an active transfer. It is done once its memory may be reused, and a message sent
-    /// after that is not delivered before the receiver's Transfer has ended.
-    virtual void start(Transfer& transfer) = 0;
-
-    /// Ends a started or claimed transfer that is still active: at once if possible, else as soon
-    /// as its memory is safe. The connection stays usable. The peer's side may stay active until it
-    /// cancels too.
-    virtual void cancel(Transfer& transfer) = 0;
-
     /// Moves what can be moved, and says whether anything did. `expected` is the one peer that the
     /// caller spins for, or -1. Then others may be neglected for a few calls, but not for long.
     virtual bool poll(int expected) = 0;
@@ -137,6 +128,15 @@ public:
     /// Takes every rank's card; a rank without this transport has an empty one. Throws if some
     /// rank's card shows that it cannot work with this one.
     virtual void introduce(std::vector<std::string> cards) = 0;
+
+    /// Starts an active transfer. It is done once its memory may be reused, and a message sent
+    /// after that is not delivered before the receiver's Transfer has ended.
+    virtual void start(Transfer& transfer) = 0;
+
+    /// Ends a started or claimed transfer that is still active: at once if possible, else as soon
+    /// as its memory is safe. The connection stays usable. The peer's side may stay active until it
+    /// cancels too.
+    virtual void cancel(Transfer& transfer) = 0;
 
     /// One line for describe(), such as "eth0 10.0.0.1:4000".
     [[nodiscard]] virtual std::string describe() const = 0;

@@ -1,0 +1,53 @@
+// How a rank's sleeping threads are woken, by its local peers and by its own threads.
+#pragma once
+
+#include "lib/base/clock.hpp"
+
+#include <atomic>
+#include <cstdint>
+
+namespace faro::shm {
+
+/// Lives in shared memory. Ringing makes a system call only if somebody sleeps.
+///
+/// A sleeper listens, looks for work once more, then sleeps. A ringer publishes work, then rings.
+/// Each has a full fence between its two steps, so at least one of them sees the other.
+class Bell {
+public:
+    enum Topic : std::uint32_t {
+        /// A collective's mailbox changed.
+        letters = 1,
+        /// Anything else: a message, the end of a transfer, a failure.
+        news = 2,
+    };
+    using Ticket = std::uint32_t;
+
+    [[nodiscard]] Ticket listen(std::uint32_t topics) noexcept {
+        const Ticket ticket = rings_.load();
+        listening_.fetch_or(topics);
+        fence();
+        return ticket;
+    }
+
+    /// Returns at once if the bell rang since listen(), and may return early.
+    void sleep(Ticket ticket, Duration longest) noexcept;
+
+    void ring(Topic topic) noexcept {
+        fence();
+        ring_after_fence(topic);
+    }
+
+    /// For ringing several bells behind one fence.
+    static void fence() noexcept { std::atomic_thread_fence(std::memory_order_seq_cst); }
+    void ring_after_fence(Topic topic) noexcept {
+        if ((listening_.load(std::memory_order_relaxed) & topic) != 0) wake_all();
+    }
+
+private:
+    void wake_all() noexcept;
+
+    std::atomic<std::uint32_t> rings_ = 0;
+    std::atomic<std::uint32_t> listening_ = 0;
+};
+
+}  // namespace faro::shm

@@ -1,0 +1,198 @@
+#include "lib/transport/shm/door.hpp"
+
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+
+namespace faro::shm {
+namespace {
+
+/// The doors that are open in this process.
+class Doors {
+public:
+    static Doors& instance() {
+        static Doors doors;
+        return doors;
+    }
+    void add(const Secret& name, std::shared_ptr<Segment> segment) {
+        const std::lock_guard lock(mutex_);
+        segments_[name] = std::move(segment);
+    }
+    void remove(const Secret& name) {
+        const std::lock_guard lock(mutex_);
+        segments_.erase(name);
+    }
+    std::shared_ptr<Segment> find(const Secret& name) {
+        const std::lock_guard lock(mutex_);
+        const auto found = segments_.find(name);
+        return found == segments_.end() ? nullptr : found->second;
+    }
+
+private:
+    std::mutex mutex_;
+    std::map<Secret, std::shared_ptr<Segment>> segments_;
+};
+
+/// Calls bind or connect with a name in the abstract namespace, which leaves no file behind.
+template <class Call>
+bool with_address(Call call, const Descriptor& socket, const Secret& name) {
+    const auto text = "faro-" + to_hex(std::span(name).first(16));
+    sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
+    text.copy(address.sun_path + 1, text.size());
+    const auto length = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + text.size());
+    return call(socket.get(), reinterpret_cast<const sockaddr*>(&address), length) == 0;
+}
+
+Descriptor open_socket() {
+    return Descriptor::open("open a socket to a local rank", [] {
+        return socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    });
+}
+
+/// One byte, with room for a descriptor.
+struct Parcel {
+    char byte = 0;
+    iovec data{&byte, 1};
+    alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
+    msghdr header{nullptr, 0, &data, 1, control.data(), control.size(), 0};
+};
+
+[[noreturn]] void hung_up(int peer) {
+    blame(peer, ErrorCode::peer_lost, "rank {} died during start-up", peer);
+}
+
+void send_descriptor(int peer, const Descriptor& socket, int descriptor) {
+    Parcel parcel;
+    auto* rights = CMSG_FIRSTHDR(&parcel.header);
+    *rights = {CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
+    std::memcpy(CMSG_DATA(rights), &descriptor, sizeof descriptor);
+    if (sendmsg(socket.get(), &parcel.header, MSG_NOSIGNAL) == 1) return;
+    if (errno == EPIPE || errno == ECONNRESET) hung_up(peer);
+    fail_system("hand shared memory to a local rank", errno == ETOOMANYREFS ? EMFILE : errno);
+}
+
+Descriptor receive_descriptor(int peer, const Descriptor& socket, Instant deadline) {
+    for (pollfd ready{socket.get(), POLLIN, 0}; poll(&ready, 1, 100) <= 0;) {
+        if (Clock::now() < deadline) continue;
+        blame(peer, ErrorCode::timeout, "start-up timed out: rank {} never handed over its memory",
+              peer);
+    }
+    auto descriptor = Descriptor::try_open([&] {
+        Parcel parcel;
+        int received = -1;
+        if (recvmsg(socket.get(), &parcel.header, MSG_CMSG_CLOEXEC) != 1) {
+            errno = ECONNRESET;
+        } else if (const auto* rights = CMSG_FIRSTHDR(&parcel.header)) {
+            std::memcpy(&received, CMSG_DATA(rights), sizeof received);
+        } else {
+            errno = EMFILE;  // The kernel drops a descriptor that it has no number for.
+        }
+        return received;
+    });
+    if (!descriptor && errno == ECONNRESET) hung_up(peer);
+    if (!descriptor) fail_system("take a local rank's shared memory");
+    return descriptor;
+}
+
+}  // namespace
+
+Door::Door(int rank, std::shared_ptr<Heap> heap, Log log)
+    : rank_(rank), heap_(std::move(heap)), log_(log), listener_(open_socket()) {
+    if (!with_address(bind, listener_, name_) || listen(listener_.get(), INT32_MAX) != 0) {
+        log_.info("cannot listen for local ranks: {}", errno_text(errno));
+    }
+    Doors::instance().add(name_, heap_->segment());
+}
+
+Door::~Door() {
+    Doors::instance().remove(name_);
+}
+
+Door::Card Door::card() const noexcept {
+    return {name_, reinterpret_cast<std::uintptr_t>(&name_)};
+}
+
+std::uint64_t Door::knock(std::vector<Candidate> candidates) {
+    candidates_ = std::move(candidates);
+    const auto memory = heap_->allocate(Lobby::bytes_for(candidates_.size()));
+    found_.lobby = {memory, new (memory.get()) Lobby};
+    for (std::size_t index = 0; index < candidates_.size(); ++index) {
+        new (&found_.lobby->inbox(index)) Inbox;
+    }
+    for (const auto& [rank, card] : candidates_) {
+        if (rank == rank_) continue;
+        if (auto segment = Doors::instance().find(card.name)) {
+            found_.neighbors[rank].segment = std::move(segment);
+            found_.neighbors[rank].process = getpid();
+        } else if (rank < rank_) {
+            auto socket = open_socket();
+            if (with_address(connect, socket, card.name) &&
+                send(socket.get(), name_.data(), name_.size(), MSG_NOSIGNAL) > 0) {
+                admit(rank, std::move(socket), found_);
+            } else {
+                log_.info("cannot share memory with rank {}: {}", rank, errno_text(errno));
+            }
+        }
+    }
+    return heap_->offset_of(memory.get());
+}
+
+void Door::admit(int rank, Descriptor socket, Neighborhood& found) const {
+    ucred owner{};
+    socklen_t length = sizeof owner;
+    if (getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &owner, &length) != 0 ||
+        owner.uid != geteuid()) {
+        log_.info("will not share memory with rank {}, which belongs to another user", rank);
+        return;
+    }
+    found.neighbors[rank].process = owner.pid;
+    found.neighbors[rank].socket = std::move(socket);
+}
+
+void Door::accept_all(Descriptor listener, Neighborhood& found) const {
+    while (auto socket = Descriptor::try_open([&] {
+               return accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
+           })) {
+        // Every rank has knocked and spoken by now, so a silent caller is a stranger.
+        Secret name{};
+        if (recv(socket.get(), name.data(), name.size(), 0) != sizeof name) continue;
+        const auto caller = std::ranges::find_if(candidates_, [&](const Candidate& candidate) {
+            return candidate.rank > rank_ && same_secret(candidate.card.name, name);
+        });
+        if (caller != candidates_.end()) admit(caller->rank, std::move(socket), found);
+    }
+    if (errno == EMFILE || errno == ENFILE) fail_system("accept a local rank");
+}
+
+Neighborhood Door::answer(std::span<const std::uint64_t> lobbies, Instant deadline) {
+    auto found = std::move(found_);
+    accept_all(std::move(listener_), found);
+    const auto own = static_cast<std::size_t>(
+        std::ranges::find(candidates_, rank_, &Candidate::rank) - candidates_.begin());
+    // All ranks take their peers in ascending order, so their waits form no cycle.
+    for (std::size_t index = 0; index < candidates_.size(); ++index) {
+        const auto& [rank, card] = candidates_[index];
+        if (!found.neighbors.contains(rank)) continue;
+        auto& neighbor = found.neighbors[rank];
+        if (neighbor.socket) {
+            send_descriptor(rank, neighbor.socket, heap_->segment()->descriptor());
+            neighbor.segment =
+                std::make_shared<Segment>(receive_descriptor(rank, neighbor.socket, deadline));
+        }
+        neighbor.lobby = reinterpret_cast<Lobby*>(
+            neighbor.segment->at(lobbies[rank], Lobby::bytes_for(candidates_.size())));
+        neighbor.incoming = &found.lobby->inbox(index);
+        neighbor.outgoing = &neighbor.lobby->inbox(own);
+        Secret seen{};
+        neighbor.incoming->reads_directly =
+            neighbor.process > 0 && read_process(neighbor.process, card.name_address, seen) == 0 &&
+            seen == card.name;
+    }
+    return found;
+}
+
+}  // namespace faro::shm

@@ -1,0 +1,55 @@
+// The hand-over of shared memory between the ranks of a host.
+#pragma once
+
+#include "lib/base/log.hpp"
+#include "lib/memory/heap.hpp"
+#include "lib/transport/shm/neighbor.hpp"
+
+namespace faro::shm {
+
+/// Two ranks are on one host if they can pass each other their memory over a Unix socket.
+///
+/// Every rank opens a door and publishes its card; knocks at the doors of the lower ranks that may
+/// be local; and, once all have knocked, answers. Ranks of one process skip the sockets and share
+/// one mapping, so that many thread ranks need few descriptors.
+class Door {
+public:
+    struct Card {
+        /// Random. Names the socket, and is what the probe of process_vm_readv reads.
+        Secret name;
+        std::uint64_t name_address;
+    };
+    struct Candidate {
+        int rank;
+        Card card;
+    };
+
+    Door(int rank, std::shared_ptr<Heap> heap, Log log);
+    Door(const Door&) = delete;
+    Door& operator=(const Door&) = delete;
+    ~Door();
+
+    [[nodiscard]] Card card() const noexcept;
+
+    /// `candidates` is ascending, includes this rank, and is the same list on each of them.
+    /// Returns where this rank's lobby lies in its heap.
+    [[nodiscard]] std::uint64_t knock(std::vector<Candidate> candidates);
+
+    /// `lobbies` has what knock() returned on each rank of the job. If this throws, the sockets
+    /// close, so that no peer is left waiting on one.
+    [[nodiscard]] Neighborhood answer(std::span<const std::uint64_t> lobbies, Instant deadline);
+
+private:
+    void accept_all(Descriptor listener, Neighborhood& found) const;
+    void admit(int rank, Descriptor socket, Neighborhood& found) const;
+
+    int rank_;
+    std::shared_ptr<Heap> heap_;
+    Log log_;
+    Secret name_ = random_secret();
+    Descriptor listener_;
+    std::vector<Candidate> candidates_;
+    Neighborhood found_;
+};
+
+}  // namespace faro::shm

@@ -1,0 +1,137 @@
+#include "lib/transport/shm/messages.hpp"
+
+#include <sys/epoll.h>
+
+#include <algorithm>
+
+namespace faro::shm {
+namespace {
+
+struct Header {
+    Tag tag;
+    std::uint64_t bytes;
+};
+
+constexpr std::size_t capacity = sizeof(Inbox::bytes);
+
+void append(Bytes& buffer, ByteView bytes) {
+    buffer.insert(buffer.end(), bytes.begin(), bytes.end());
+}
+
+void drop_front(Bytes& buffer, std::size_t bytes) {
+    buffer.erase(buffer.begin(), buffer.begin() + static_cast<std::ptrdiff_t>(bytes));
+}
+
+void announce(const Neighbor& neighbor) {
+    neighbor.lobby->has_mail.store(true);
+    neighbor.lobby->bell.ring(Bell::news);
+}
+
+}  // namespace
+
+Messages::Messages(const Neighborhood& neighborhood, Sink& sink)
+    : lobby_(*neighborhood.lobby), sink_(sink) {
+    for (const auto& [peer, neighbor] : neighborhood.neighbors) {
+        links_[peer].neighbor = &neighbor;
+        if (!neighbor.socket) continue;
+        if (!hangups_) {
+            hangups_ =
+                Descriptor::open("watch local ranks", [] { return epoll_create1(EPOLL_CLOEXEC); });
+        }
+        epoll_event event{EPOLLRDHUP | EPOLLONESHOT, {.fd = peer}};
+        if (epoll_ctl(hangups_.get(), EPOLL_CTL_ADD, neighbor.socket.get(), &event) != 0) {
+            fail_system("watch a local rank");
+        }
+    }
+}
+
+void Messages::send(int peer, Tag tag, ByteView message) {
+    const auto link = links_.find(peer);
+    if (link == links_.end()) return;
+    append(link->second.unsent, bytes_of(Header{tag, message.size()}));
+    append(link->second.unsent, message);
+    push(link->second);
+}
+
+bool Messages::push(Link& link) {
+    if (link.unsent.empty()) return false;
+    auto& inbox = *link.neighbor->outgoing;
+    // Said before looking for room, so that a reader who makes room just now still sees it.
+    inbox.blocked.store(true);
+    const auto written = inbox.written.load(std::memory_order_relaxed);
+    const auto used = std::min<std::uint64_t>(written - inbox.read.load(), capacity);
+    const auto count = std::min(link.unsent.size(), capacity - used);
+    if (count == 0) return false;
+    const auto before_wrap = std::min(count, capacity - written % capacity);
+    std::memcpy(&inbox.bytes[written % capacity], link.unsent.data(), before_wrap);
+    std::memcpy(inbox.bytes.data(), link.unsent.data() + before_wrap, count - before_wrap);
+    drop_front(link.unsent, count);
+    inbox.blocked.store(!link.unsent.empty());
+    inbox.written.store(written + count, std::memory_order_release);
+    announce(*link.neighbor);
+    return true;
+}
+
+bool Messages::pull(int peer, Link& link) {
+    auto& inbox = *link.neighbor->incoming;
+    const auto read = inbox.read.load(std::memory_order_relaxed);
+    const auto count =
+        std::min<std::uint64_t>(inbox.written.load(std::memory_order_acquire) - read, capacity);
+    if (count == 0) return false;
+    const auto before_wrap = std::min(count, capacity - read % capacity);
+    append(link.unparsed, ByteView(inbox.bytes).subspan(read % capacity, before_wrap));
+    append(link.unparsed, ByteView(inbox.bytes).first(count - before_wrap));
+    inbox.read.store(read + count);
+    if (inbox.blocked.load()) announce(*link.neighbor);
+
+    sink_.heard(peer);
+    ByteView rest(link.unparsed);
+    while (rest.size() >= sizeof(Header)) {
+        Reader reader(rest);
+        const auto header = reader.get<Header>();
+        if (header.bytes > longest_message) {
+            sink_.parted(peer, Parting::died, "sent a malformed message");
+            rest = {};
+        } else if (header.bytes <= reader.rest().size()) {
+            const auto message = reader.get_bytes(header.bytes);
+            sink_.deliver(peer, header.tag, Bytes(message.begin(), message.end()));
+            rest = reader.rest();
+        } else {
+            break;
+        }
+    }
+    drop_front(link.unparsed, link.unparsed.size() - rest.size());
+    return true;
+}
+
+bool Messages::poll(int /*expected*/) {
+    if (!lobby_.has_mail.load(std::memory_order_relaxed) || !lobby_.has_mail.exchange(false)) {
+        return false;
+    }
+    bool moved = false;
+    for (auto& [peer, link] : links_) {
+        moved |= pull(peer, link);
+        moved |= push(link);
+    }
+    return moved;
+}
+
+void Messages::notice_deaths() {
+    epoll_event event{};
+    while (hangups_ && epoll_wait(hangups_.get(), &event, 1, 0) == 1) {
+        // Whatever any peer said before this death comes first: it may name an earlier one.
+        for (auto& [peer, link] : links_) pull(peer, link);
+        if (links_.erase(event.data.fd) > 0) sink_.parted(event.data.fd, Parting::died, "died");
+    }
+}
+
+void Messages::cut(int peer) {
+    links_.erase(peer);
+}
+
+bool Messages::flushed(int peer) const {
+    const auto link = links_.find(peer);
+    return link == links_.end() || link->second.unsent.empty();
+}
+
+}  // namespace faro::shm
