@@ -9,12 +9,6 @@
 
 namespace faro {
 
-/// A message's subject: a kind below `first_reserved_kind`, and a number of up to 56 bits.
-template <class Kind>
-[[nodiscard]] constexpr std::uint64_t subject(Kind kind, std::uint64_t number = 0) noexcept {
-    return static_cast<std::uint64_t>(kind) << 56 | (number & ((std::uint64_t{1} << 56) - 1));
-}
-
 /// Each communicator and each shuffle has one. Ranks here are numbered within the channel.
 ///
 /// Every member opens its end, the members swap addresses by other means, and each connects. So no
@@ -27,6 +21,9 @@ public:
     /// `peers` holds each member's rank in the job. A channel with a `parent`, which must outlive
     /// it, also fails when the parent does.
     Channel(std::shared_ptr<Runtime> runtime, std::vector<int> peers, Channel* parent = nullptr);
+    /// Opens at an address from Directory::reserve(), which can be given out before the members
+    /// are known.
+    Channel(std::shared_ptr<Runtime> runtime, std::vector<int> peers, std::uint64_t reserved);
     Channel(const Channel&) = delete;
     Channel& operator=(const Channel&) = delete;
 
@@ -69,6 +66,13 @@ public:
     /// it. If one is lost instead, it is kept until the runtime ends.
     void retire(std::shared_ptr<void> memory);
 
+    /// Leaves a message for every member that waits for this rank from now on, even after it has
+    /// left the channel.
+    void bequeath(std::uint64_t subject, ByteView message);
+
+    /// Why a member will never act on this channel again, if that is so.
+    [[nodiscard]] std::optional<Error> absence(int rank) const;
+
     /// Fails the channel on every member, unless it has failed already. The text is read on other
     /// ranks, so it names the ranks it speaks of.
     void fail(const Error& cause) noexcept;
@@ -90,11 +94,17 @@ public:
     }
     void leave() noexcept { line_.inside_call.store(false, std::memory_order_relaxed); }
 
+    /// Whether some member is reached over the network.
+    [[nodiscard]] bool spans_hosts() const noexcept { return spans_hosts_; }
+
     [[nodiscard]] Line& line() noexcept { return line_; }
 
 private:
+    void open(std::vector<int> peers, std::optional<std::uint64_t> reserved);
+
     std::shared_ptr<Runtime> runtime_;
     Line line_;
+    bool spans_hosts_ = false;
 };
 
 }  // namespace faro

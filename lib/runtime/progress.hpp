@@ -23,6 +23,11 @@ public:
     /// warnings, and it is a failure if one has left.
     [[nodiscard]] virtual std::vector<int> awaited() = 0;
 
+    /// The remote member that a spinning caller should poll the network for.
+    [[nodiscard]] virtual int expected() { return anybody; }
+    static constexpr int anybody = -1;
+    static constexpr int nobody = -2;
+
     /// "alltoallv #17".
     [[nodiscard]] virtual std::string name() = 0;
 
@@ -35,6 +40,9 @@ class Task {
 public:
     /// `done` takes the task off the worker's list. May block on a disk, but not on a peer.
     virtual Progress work() noexcept = 0;
+
+    /// Whether local peers' letters are news to it too.
+    [[nodiscard]] virtual bool reads_letters() const noexcept { return false; }
 
 protected:
     ~Task() = default;

@@ -1,14 +1,22 @@
 // Waiting for other ranks, so that every wait ends in a result or an error.
 #pragma once
 
-#include "lib/runtime/channel.hpp"
+#include "lib/runtime/vigil.hpp"
 
 namespace faro {
 
 /// One wait, on a caller's thread, which holds no lock.
 class Waiter {
 public:
-    Waiter(Channel& channel, Waitable& work) noexcept : channel_(channel), work_(work) {}
+    enum class Mode {
+        normal,
+        /// For recovery: the channel's failure and absent members do not end the wait, and an
+        /// error that does is thrown as it is.
+        despite_failure,
+    };
+
+    Waiter(Channel& channel, Waitable& work, Mode mode = Mode::normal) noexcept
+        : channel_(channel), work_(work), mode_(mode) {}
 
     /// Spins, yields, then sleeps, until the work is done. Runs the wait hook, warns of late ranks
     /// and enforces FARO_TIMEOUT. Whatever it throws, the channel has failed: an Error is the
@@ -22,8 +30,18 @@ public:
     [[nodiscard]] bool test();
 
 private:
+    void wait_until_done();
+    Progress step();
+    Progress spin();
+    Progress supervise(Instant now);
+    Progress sleep(Instant until);
+    [[nodiscard]] bool doomed() { return mode_ == Mode::normal && channel_.failed(); }
+    [[noreturn]] void give_up();
+
     Channel& channel_;
     Waitable& work_;
+    Mode mode_;
+    std::optional<Vigil> vigil_;
 };
 
 }  // namespace faro

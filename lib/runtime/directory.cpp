@@ -1,0 +1,214 @@
+#include "lib/runtime/directory.hpp"
+
+#include <algorithm>
+
+namespace faro {
+namespace {
+
+/// The cause as other ranks should read it: saying where it was found, and blaming somebody.
+Error as_told_by(int rank, const Error& cause) {
+    std::string text = cause.what();
+    if (!text.starts_with(fmt::format("rank {} ", rank))) {
+        text += fmt::format(" (found by rank {})", rank);
+    }
+    return {cause.code(), text, cause.peer().value_or(rank)};
+}
+
+std::string name_call(const Line& line) {
+    return fmt::format("{} #{}", line.call.load(), line.call_number.load());
+}
+
+}  // namespace
+
+Directory::Directory(Switchboard& switchboard, Roster& roster, std::vector<std::string> identities)
+    : switchboard_(switchboard), roster_(roster), identities_(std::move(identities)) {}
+
+std::uint64_t Directory::reserve() {
+    reserved_[++last_address_];
+    return last_address_;
+}
+
+void Directory::open(Line& line) {
+    lines_[line.address] = &line;
+    if (line.parent != nullptr && line.parent->failure) set_failure(line, *line.parent->failure);
+    if (auto early = reserved_.extract(line.address)) {
+        for (auto& arrival : early.mapped()) handle(std::move(arrival));
+    }
+    for (int rank = 0; rank < static_cast<int>(line.peers.size()); ++rank) {
+        if (roster_.standing(line.peers[rank]) == Roster::Standing::lost) {
+            handle_loss(line.peers[rank]);
+        }
+    }
+}
+
+void Directory::connect(Line& line, std::vector<std::uint64_t> addresses) {
+    line.addresses = std::move(addresses);
+    if (line.failure) spread_failure(line, *line.failure);
+}
+
+void Directory::close(Line& line, bool by_exception) {
+    lines_.erase(line.address);
+    Retired retired{std::move(line.retired), {}};
+    // Members elsewhere learn of it if they ever wait for this rank, when they inquire.
+    for (int rank = 0; rank < static_cast<int>(line.peers.size()); ++rank) {
+        if (rank == line.rank || switchboard_.route(line.peers[rank]).path != Path::shm) continue;
+        if (line.bequest) send(line, rank, line.bequest->subject, line.bequest->bytes);
+        send(line, rank, subject(Notice::left, by_exception ? 1 : 0));
+        if (!line.left.contains(rank)) retired.users.insert(line.peers[rank]);
+    }
+    if (!retired.memory.empty() && !retired.users.empty()) {
+        retired_.emplace(line.address, std::move(retired));
+    }
+    if (line.bequest) bequests_.emplace(line.address, std::move(*line.bequest));
+}
+
+void Directory::handle(event::Arrival arrival) {
+    const auto found = lines_.find(arrival.tag.channel);
+    if (found == lines_.end()) {
+        const auto early = reserved_.find(arrival.tag.channel);
+        if (early == reserved_.end()) return handle_closed(arrival);
+        return early->second.push_back(std::move(arrival));
+    }
+    auto& line = *found->second;
+    const auto member = line.rank_of_peer.find(arrival.peer);
+    if (member == line.rank_of_peer.end()) return;
+    if (kind_of(arrival.tag.subject) >= first_reserved_kind) {
+        return handle_notice(line, member->second, arrival);
+    }
+    line.inbox.push_back({member->second, arrival.tag.subject, std::move(arrival.bytes)});
+    line.has_messages.store(true, std::memory_order_relaxed);
+}
+
+void Directory::handle_notice(Line& line, int rank, const event::Arrival& arrival) {
+    const auto number = number_of(arrival.tag.subject);
+    Reader reader(arrival.bytes);
+    switch (static_cast<Notice>(kind_of(arrival.tag.subject))) {
+        case Notice::failure:
+            if (!line.failure) {
+                set_failure(line, get_error(reader));
+                spread_failure(line, *line.failure);
+            }
+            return;
+        case Notice::left: line.left.try_emplace(rank, number != 0); return;
+        case Notice::inquiry: {
+            if (line.bequest) send(line, rank, line.bequest->subject, line.bequest->bytes);
+            Writer status;
+            status.put_text(status_text(line)).put_list(line.awaited);
+            return switchboard_.send(arrival.peer, {number, subject(Notice::status)},
+                                     status.bytes());
+        }
+        case Notice::status: {
+            auto& status = line.statuses[rank] = {reader.get_text(), reader.get_list<int>()};
+            std::erase_if(status.awaited, [&](int other) {
+                return static_cast<std::size_t>(other) >= line.peers.size();
+            });
+            return;
+        }
+        default: return;
+    }
+}
+
+void Directory::handle_closed(const event::Arrival& arrival) {
+    const auto notice = static_cast<Notice>(kind_of(arrival.tag.subject));
+    if (notice == Notice::inquiry) {
+        const auto reply_to = number_of(arrival.tag.subject);
+        if (const auto found = bequests_.find(arrival.tag.channel); found != bequests_.end()) {
+            switchboard_.send(arrival.peer, {reply_to, found->second.subject}, found->second.bytes);
+        }
+        switchboard_.send(arrival.peer, {reply_to, subject(Notice::left)});
+    } else if (const auto retired = retired_.find(arrival.tag.channel);
+               notice == Notice::left && retired != retired_.end()) {
+        retired->second.users.erase(arrival.peer);
+        if (retired->second.users.empty()) retired_.erase(retired);
+    }
+}
+
+void Directory::handle_loss(int peer) {
+    for (const auto& [address, line] : lines_) {
+        const auto member = line->rank_of_peer.find(peer);
+        if (member == line->rank_of_peer.end() || line->left.contains(member->second)) continue;
+        if (line->failure) continue;
+        set_failure(*line, absence(*line, member->second).value());
+        spread_failure(*line, *line->failure);
+    }
+}
+
+void Directory::fail(Line& line, const Error& cause) {
+    if (line.failure) return;
+    set_failure(line, cause);
+    spread_failure(line, as_told_by(line.rank, cause));
+}
+
+void Directory::fail_all(const Error& cause) {
+    for (const auto& [address, line] : lines_) fail(*line, cause);
+}
+
+void Directory::set_failure(Line& line, const Error& cause) {
+    if (line.failure) return;
+    line.failure = cause;
+    line.failed.store(true, std::memory_order_release);
+    for (const auto& [address, other] : lines_) {
+        if (other->parent == &line) set_failure(*other, cause);
+    }
+}
+
+void Directory::spread_failure(const Line& line, const Error& cause) {
+    Writer writer;
+    put_error(writer, cause);
+    const int size = static_cast<int>(line.peers.size());
+    for (int rank = 0; rank < size; ++rank) {
+        if (rank == line.rank || absence(line, rank)) continue;
+        // Connected members must hear it before this rank's goodbye, or they would blame that.
+        if (is_gossip(line.rank, rank, size) || switchboard_.connected(line.peers[rank])) {
+            send(line, rank, subject(Notice::failure), writer.bytes());
+        }
+    }
+}
+
+void Directory::inquire(Line& line, int rank) {
+    send(line, rank, subject(Notice::inquiry, line.address));
+}
+
+std::optional<Error> Directory::absence(const Line& line, int rank) const {
+    std::string reason;
+    if (const auto left = line.left.find(rank); left != line.left.end()) {
+        reason = left->second ? "left, because of an exception, while others needed it"
+                              : "left while others needed it; every rank must make the same calls";
+    } else if (roster_.standing(line.peers[rank]) != Roster::Standing::present) {
+        reason = roster_.reason(line.peers[rank]);
+    } else {
+        return std::nullopt;
+    }
+    return Error(ErrorCode::peer_lost, fmt::format("{} {}", name(line, rank), reason), rank);
+}
+
+std::string Directory::name(const Line& line, int rank) const {
+    return fmt::format("rank {} ({})", rank, identities_[line.peers[rank]]);
+}
+
+std::string Directory::status_text(const Line& line) const {
+    const bool has_called = line.call.load() != nullptr;
+    if (has_called && line.inside_call) return "is in " + name_call(line);
+    auto text = has_called ? "is in no call, and last made " + name_call(line) : "has made no call";
+    for (const auto& [address, other] : lines_) {
+        if (other != &line && other->inside_call && other->call.load() != nullptr) {
+            return fmt::format("{} here, but is in {} elsewhere", text, name_call(*other));
+        }
+    }
+    return text;
+}
+
+void Directory::send(const Line& line, int rank, std::uint64_t subject, ByteView message) {
+    if (line.addresses.empty()) return;
+    switchboard_.send(line.peers[rank], {line.addresses[rank], subject}, message);
+}
+
+std::vector<std::shared_ptr<void>> Directory::take_memory() {
+    for (auto& [address, retired] : retired_) {
+        std::ranges::move(retired.memory, std::back_inserter(kept_));
+    }
+    retired_.clear();
+    return std::exchange(kept_, {});
+}
+
+}  // namespace faro

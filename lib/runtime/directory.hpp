@@ -1,0 +1,71 @@
+// A rank's channels: routing messages to them, and spreading their failures.
+#pragma once
+
+#include "lib/runtime/line.hpp"
+#include "lib/runtime/roster.hpp"
+
+namespace faro {
+
+/// Not thread-safe: the runtime's lock covers it.
+class Directory {
+public:
+    /// `identities` has "host2, pid 4411" for each rank of the job.
+    Directory(Switchboard& switchboard, Roster& roster, std::vector<std::string> identities);
+
+    /// A new address. What comes for it is held until a line opens there, or it is released.
+    [[nodiscard]] std::uint64_t reserve();
+    void release(std::uint64_t address) noexcept { reserved_.erase(address); }
+
+    void open(Line& line);
+    void connect(Line& line, std::vector<std::uint64_t> addresses);
+    void close(Line& line, bool by_exception);
+
+    void handle(event::Arrival arrival);
+
+    /// Fails the channels that a lost peer belongs to.
+    void handle_loss(int peer);
+
+    /// Fails a channel for a cause that this rank found.
+    void fail(Line& line, const Error& cause);
+    void fail_all(const Error& cause);
+
+    /// Asks a member for its status. One that has closed the channel answers that it has left.
+    void inquire(Line& line, int rank);
+
+    /// Why a member will never act on this channel again, if that is so.
+    [[nodiscard]] std::optional<Error> absence(const Line& line, int rank) const;
+
+    /// "rank 2 (host2, pid 4411)".
+    [[nodiscard]] std::string name(const Line& line, int rank) const;
+
+    /// For memory that peers may use for as long as they like.
+    void keep(std::shared_ptr<void> memory) { kept_.push_back(std::move(memory)); }
+
+    /// All that is kept or retired, when the runtime ends.
+    [[nodiscard]] std::vector<std::shared_ptr<void>> take_memory();
+
+private:
+    struct Retired {
+        std::vector<std::shared_ptr<void>> memory;
+        std::set<int> users;
+    };
+
+    void handle_notice(Line& line, int rank, const event::Arrival& arrival);
+    void handle_closed(const event::Arrival& arrival);
+    void set_failure(Line& line, const Error& cause);
+    void spread_failure(const Line& line, const Error& cause);
+    [[nodiscard]] std::string status_text(const Line& line) const;
+    void send(const Line& line, int rank, std::uint64_t subject, ByteView message = {});
+
+    Switchboard& switchboard_;
+    Roster& roster_;
+    std::vector<std::string> identities_;
+    std::uint64_t last_address_ = roster_address;
+    std::unordered_map<std::uint64_t, Line*> lines_;
+    std::unordered_map<std::uint64_t, std::vector<event::Arrival>> reserved_;
+    std::unordered_map<std::uint64_t, Retired> retired_;
+    std::unordered_map<std::uint64_t, Message> bequests_;
+    std::vector<std::shared_ptr<void>> kept_;
+};
+
+}  // namespace faro

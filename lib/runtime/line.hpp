@@ -1,0 +1,62 @@
+// What the runtime keeps for one end of a channel.
+#pragma once
+
+#include "lib/base/wire.hpp"
+
+#include <atomic>
+#include <deque>
+#include <map>
+#include <memory>
+#include <optional>
+#include <unordered_map>
+
+namespace faro {
+
+struct Message {
+    int rank;
+    std::uint64_t subject;
+    Bytes bytes;
+};
+
+/// A member's answer to the question of what it is doing.
+struct Status {
+    /// Completes "rank 2 ...".
+    std::string text;
+    /// Whom it waits for on this channel.
+    std::vector<int> awaited;
+};
+
+/// Ranks are numbered within the channel. The runtime's lock covers what is not atomic or fixed.
+struct Line {
+    // Fixed.
+    std::uint64_t address = 0;
+    int rank = 0;
+    std::vector<int> peers;
+    std::unordered_map<int, int> rank_of_peer;
+    Line* parent = nullptr;
+    /// Empty until the channel is connected, and fixed from then on.
+    std::vector<std::uint64_t> addresses;
+
+    std::deque<Message> inbox;
+    /// Lets a poller skip the lock.
+    std::atomic<bool> has_messages = false;
+
+    /// Written once, before the release store to `failed`.
+    std::optional<Error> failure;
+    std::atomic<bool> failed = false;
+
+    /// The members that have left, and whether an exception made them.
+    std::map<int, bool> left;
+    std::map<int, Status> statuses;
+    std::vector<int> awaited;
+    /// See Channel::retire() and Channel::bequeath().
+    std::vector<std::shared_ptr<void>> retired;
+    std::optional<Message> bequest;
+
+    /// For status replies, where a torn reading does no harm.
+    std::atomic<const char*> call = nullptr;
+    std::atomic<std::uint64_t> call_number = 0;
+    std::atomic<bool> inside_call = false;
+};
+
+}  // namespace faro

@@ -1,0 +1,51 @@
+// The messages that runtimes send each other on their own account.
+#pragma once
+
+#include <cstdint>
+
+namespace faro {
+
+inline constexpr std::uint64_t first_reserved_kind = 0xf0;
+
+/// A message's subject: a kind, and a number of up to 56 bits. Users of a channel take kinds below
+/// `first_reserved_kind`.
+template <class Kind>
+[[nodiscard]] constexpr std::uint64_t subject(Kind kind, std::uint64_t number = 0) noexcept {
+    return static_cast<std::uint64_t>(kind) << 56 | (number & ((std::uint64_t{1} << 56) - 1));
+}
+[[nodiscard]] constexpr std::uint64_t kind_of(std::uint64_t subject) noexcept {
+    return subject >> 56;
+}
+[[nodiscard]] constexpr std::uint64_t number_of(std::uint64_t subject) noexcept {
+    return subject << 8 >> 8;
+}
+
+/// No channel has this address. Notices about whole ranks go to it.
+inline constexpr std::uint64_t roster_address = 0;
+
+enum class Notice : std::uint8_t {
+    // About a rank.
+    ping = first_reserved_kind,
+    pong,
+    /// The number is the lost rank, and the text says why.
+    lost,
+    goodbye,
+    goodbye_heard,
+    // About a channel.
+    failure,
+    /// The number is 1 if an exception was leaving the sender's code.
+    left,
+    /// The number is the address to answer to.
+    inquiry,
+    status,
+};
+
+/// Whom a rank tells of bad news, besides those it is connected with. As each passes it on once,
+/// all hear within log2(size) steps, unless all of one rank's gossips are lost.
+[[nodiscard]] inline bool is_gossip(int rank, int other, int size) noexcept {
+    const auto is_power_of_two = [](int number) { return (number & (number - 1)) == 0; };
+    return other != rank && (is_power_of_two((other - rank + size) % size) ||
+                             is_power_of_two((rank - other + size) % size));
+}
+
+}  // namespace faro

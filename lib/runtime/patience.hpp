@@ -1,0 +1,61 @@
+// How long a waiting caller keeps its processor.
+#pragma once
+
+#include "lib/base/clock.hpp"
+
+#include <atomic>
+
+namespace faro {
+
+/// A waiter spins, then yields, then sleeps. What suits depends on who else wants the processor,
+/// which start-up can only guess, so each yield's length corrects the guess for the next waits.
+/// Any thread may call; the state is only a hint.
+class Patience {
+public:
+    /// `crowded`: the machine's ranks outnumber their processors. `rationed`: they outnumber its
+    /// CPU quota, which spinning and yielding would both use up.
+    Patience(bool crowded, bool rationed) noexcept : crowded_(crowded), rationed_(rationed) {}
+
+    [[nodiscard]] bool crowded() const noexcept { return crowded_; }
+
+    /// Until when, in one idle stretch, to spin and to yield.
+    [[nodiscard]] Duration spin_time() const noexcept {
+        if (crowded_ || shared_for_.load(std::memory_order_relaxed) > 0) return 0s;
+        return rationed_ ? 2us : spin;
+    }
+    [[nodiscard]] Duration yield_time() const noexcept {
+        return rationed_ || hogged_for_.load(std::memory_order_relaxed) > 0 ? 0s : yield;
+    }
+
+    void note_yield(Duration length) noexcept {
+        if (length > somebody_ran) {
+            shared_for_.store(memory, std::memory_order_relaxed);
+        } else {
+            count_down(shared_for_);
+        }
+        if (length > yield) hogged_for_.store(memory, std::memory_order_relaxed);
+    }
+    void note_sleep() noexcept { count_down(hogged_for_); }
+
+private:
+    /// Covers the skew of ranks that arrive together; a yield then adds only some 0.5 us of delay.
+    static constexpr Duration spin = 20us;
+    /// Waking takes some 50 us on a virtual machine, which is small beside a wait this long. A
+    /// single yield that is longer went to a program that does not yield back.
+    static constexpr Duration yield = 2ms;
+    /// A yield that finds nobody takes under 1 us, and two context switches take more than 2.
+    static constexpr Duration somebody_ran = 2us;
+    static constexpr int memory = 8;
+
+    static void count_down(std::atomic<int>& count) noexcept {
+        const int value = count.load(std::memory_order_relaxed);
+        if (value > 0) count.store(value - 1, std::memory_order_relaxed);
+    }
+
+    bool crowded_;
+    bool rationed_;
+    std::atomic<int> shared_for_ = 0;
+    std::atomic<int> hogged_for_ = 0;
+};
+
+}  // namespace faro

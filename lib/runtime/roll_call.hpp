@@ -1,0 +1,16 @@
+// The rounds of start-up, in which one rank's failure becomes everyone's.
+#pragma once
+
+#include "bootstrap/bootstrap.hpp"
+#include "lib/base/wire.hpp"
+
+#include <functional>
+
+namespace faro {
+
+/// Runs `answer` and returns what it wrote on each rank. If it threw anywhere, every rank throws,
+/// as they all do if their wire versions differ.
+[[nodiscard]] std::vector<std::string> roll_call(Bootstrap& bootstrap,
+                                                 const std::function<void(Writer&)>& answer);
+
+}  // namespace faro

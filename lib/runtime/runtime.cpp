@@ -1,0 +1,153 @@
+#include "lib/runtime/runtime.hpp"
+
+#include "lib/runtime/exit_list.hpp"
+
+#include <poll.h>
+
+#include <algorithm>
+
+namespace faro {
+namespace {
+
+/// How long a leaving rank waits, with nothing moving, for its goodbye to be heard.
+constexpr Duration goodbye_patience = 2s;
+constexpr Duration longest_goodbye = 30s;
+
+}  // namespace
+
+Runtime::Runtime(Settings settings, Wiring wiring)
+    : settings_(std::move(settings)),
+      log_(settings_.log, wiring.rank),
+      wiring_(std::move(wiring)),
+      lobby_(*wiring_.neighborhood->lobby),
+      has_network_(static_cast<int>(neighbors().size()) + 1 < size()),
+      patience_(wiring_.crowded, machine().cpu_quota.value_or(machine_ranks()) < machine_ranks()),
+      shared_{*wiring_.switchboard,
+              {*wiring_.switchboard, rank(), size(), settings_.peer_timeout, log_},
+              {*wiring_.switchboard, shared_.roster, std::move(wiring_.identities)}},
+      watcher_(*this),
+      worker_(bell(), [this] {
+          hand_network_back();
+          catch_up();
+      }) {
+    if (size() > 1) watcher_.start();
+    ExitList::add(*this);
+}
+
+Runtime::~Runtime() {
+    ExitList::remove(*this);
+    leave();
+    auto memory = access()->directory.take_memory();
+    memory.push_back(std::move(wiring_.neighborhood->lobby));
+    heap().abandon(std::move(memory));
+}
+
+Runtime::Access Runtime::access() {
+    if (!mutex_.try_lock()) {
+        ++contenders_;
+        mutex_.lock();
+        --contenders_;
+    }
+    return Access(*this);
+}
+
+Runtime::Access::~Access() {
+    runtime_.settle();
+    // What was sent under this lock may need polling that the sleeping watcher does not know of.
+    if (runtime_.has_network_ && runtime_.watcher_.on_duty() &&
+        !runtime_.shared_.switchboard.arm()) {
+        runtime_.watcher_.rouse();
+    }
+    runtime_.mutex_.unlock();
+}
+
+bool Runtime::Access::poll_all(bool look_for_deaths) const {
+    auto& switchboard = runtime_.shared_.switchboard;
+    bool moved = switchboard.poll_local();
+    moved |= switchboard.poll_network(-1);
+    if (look_for_deaths) switchboard.notice_local_deaths();
+    runtime_.settle();
+    if (moved) runtime_.wake();
+    return moved;
+}
+
+void Runtime::read_mail() {
+    access()->switchboard.poll_local();
+}
+
+bool Runtime::poll_network(int expected) {
+    if (contended() || !mutex_.try_lock()) return false;
+    const Access access(*this);
+    watcher_.stand_by();
+    if (!shared_.switchboard.poll_network(expected)) return false;
+    const bool only_notices = settle();
+    wake();
+    return !only_notices;
+}
+
+void Runtime::hand_network_back() {
+    if (!has_network_) return;
+    const auto held = access();
+    watcher_.take_over();
+}
+
+/// Returns true if there were events, and all of them were notices.
+bool Runtime::settle() noexcept {
+    bool any = false;
+    bool data = false;
+    while (shared_.switchboard.has_events() || shared_.roster.has_losses()) {
+        any = true;
+        shared_.switchboard.take_events(events_);
+        for (auto& event : events_) {
+            const auto* arrival = std::get_if<event::Arrival>(&event);
+            data |= arrival != nullptr && kind_of(arrival->tag.subject) < first_reserved_kind;
+            try {
+                handle(event);
+                for (const int peer : shared_.roster.take_losses()) {
+                    shared_.directory.handle_loss(peer);
+                }
+            } catch (...) {
+                shared_.directory.fail_all(current_error());
+            }
+        }
+        events_.clear();
+        for (const int peer : shared_.roster.take_losses()) shared_.directory.handle_loss(peer);
+    }
+    if (any) wake();
+    return any && !data;
+}
+
+void Runtime::handle(Event& event) {
+    if (auto* arrival = std::get_if<event::Arrival>(&event)) {
+        if (shared_.roster.standing(arrival->peer) == Roster::Standing::lost) return;
+        if (arrival->tag.channel == roster_address) return shared_.roster.handle(*arrival);
+        shared_.directory.handle(std::move(*arrival));
+    } else if (const auto* departure = std::get_if<event::Departure>(&event)) {
+        shared_.roster.handle(*departure);
+    } else {
+        shared_.directory.fail_all(std::get<Error>(event));
+    }
+}
+
+void Runtime::leave() noexcept {
+    watcher_.stop();
+    const auto held = access();
+    const auto started = Clock::now();
+    auto last_moved = started;
+    held->roster.say_goodbye();
+    for (auto now = started; !held->roster.goodbye_heard(); now = Clock::now()) {
+        if (now - last_moved > goodbye_patience || now - started > longest_goodbye) break;
+        if (held.poll_all(true)) {
+            last_moved = now;
+        } else if (held->switchboard.arm()) {
+            const auto [local, ucx, tcp] = held->switchboard.descriptors();
+            std::array<pollfd, 2> networks{{{ucx, POLLIN, 0}, {tcp, POLLIN, 0}}};
+            poll(networks.data(), networks.size(), 1);
+        }
+    }
+    held->switchboard.close();
+    held->directory.fail_all(Error(ErrorCode::aborted, "the process is exiting"));
+    wake();
+}
+
+}  // namespace faro

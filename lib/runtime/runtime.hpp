@@ -1,0 +1,125 @@
+// One rank's connection to its job, which all its communicators and shuffles share.
+#pragma once
+
+#include "lib/base/settings.hpp"
+#include "lib/memory/heap.hpp"
+#include "lib/runtime/directory.hpp"
+#include "lib/runtime/patience.hpp"
+#include "lib/runtime/watcher.hpp"
+#include "lib/runtime/worker.hpp"
+#include "lib/topology/machine.hpp"
+
+namespace faro {
+
+/// What start-up finds and opens.
+struct Wiring {
+    int rank = 0;
+    Machine machine;
+    std::shared_ptr<Heap> heap;
+    /// Has no neighbors where shm is not allowed.
+    std::unique_ptr<shm::Neighborhood> neighborhood;
+    std::unique_ptr<Switchboard> switchboard;
+    /// For each rank: "host2, pid 4411", and a label that ranks joined by shm have in common.
+    std::vector<std::string> identities;
+    std::vector<int> hosts;
+    /// The job's ranks under this kernel, and whether they outnumber their processors.
+    int machine_ranks = 1;
+    bool crowded = false;
+};
+
+/// Ranks here are numbered in the job. Any thread may call. A process may hold many runtimes.
+class Runtime {
+public:
+    /// What the lock covers. No other lock is taken, and no caller's code runs, while it is held.
+    struct Shared {
+        Switchboard& switchboard;
+        Roster roster;
+        Directory directory;
+    };
+
+    /// Holds the lock. Before letting go it acts on what the transports have reported.
+    class Access {
+    public:
+        Access(const Access&) = delete;
+        Access& operator=(const Access&) = delete;
+        ~Access();
+
+        Shared* operator->() const noexcept { return &runtime_.shared_; }
+
+        /// For the watcher and for leaving: polls everything, and acts on it.
+        [[nodiscard]] bool poll_all(bool look_for_deaths) const;
+
+    private:
+        friend class Runtime;
+        explicit Access(Runtime& runtime) noexcept : runtime_(runtime) {}
+        Runtime& runtime_;
+    };
+
+    Runtime(Settings settings, Wiring wiring);
+    Runtime(const Runtime&) = delete;
+    Runtime& operator=(const Runtime&) = delete;
+    ~Runtime();
+
+    [[nodiscard]] int rank() const noexcept { return wiring_.rank; }
+    [[nodiscard]] int size() const noexcept { return static_cast<int>(wiring_.hosts.size()); }
+    [[nodiscard]] const Settings& settings() const noexcept { return settings_; }
+    [[nodiscard]] const Log& log() const noexcept { return log_; }
+    [[nodiscard]] const Machine& machine() const noexcept { return wiring_.machine; }
+    [[nodiscard]] int machine_ranks() const noexcept { return wiring_.machine_ranks; }
+    [[nodiscard]] int host_of(int peer) const noexcept { return wiring_.hosts[peer]; }
+    [[nodiscard]] const Route& route(int peer) const noexcept {
+        return shared_.switchboard.route(peer);
+    }
+    [[nodiscard]] Heap& heap() const noexcept { return *wiring_.heap; }
+
+    /// The peers whose route is shm.
+    [[nodiscard]] const std::map<int, shm::Neighbor>& neighbors() const noexcept {
+        return wiring_.neighborhood->neighbors;
+    }
+    [[nodiscard]] Segment& segment_of(int peer) const { return *neighbors().at(peer).segment; }
+
+    [[nodiscard]] Worker& worker() noexcept { return worker_; }
+    [[nodiscard]] Patience& patience() noexcept { return patience_; }
+    [[nodiscard]] shm::Bell& bell() const noexcept { return lobby_.bell; }
+
+    /// Makes this rank's waiters and its worker look again.
+    void wake() const noexcept { bell().ring(shm::Bell::news); }
+
+    [[nodiscard]] Access access();
+    [[nodiscard]] bool contended() const noexcept { return contenders_.load() > 0; }
+
+    /// Takes in what local peers have sent. One load if that is nothing.
+    void catch_up() {
+        if (lobby_.has_mail.load(std::memory_order_relaxed)) read_mail();
+    }
+
+    /// For a spinning caller. Says whether data moved; heartbeats and the like do not count.
+    bool poll_network(int expected);
+
+    /// For a caller that has been polling the network, and stops while somebody still needs it.
+    void hand_network_back();
+
+    /// Says goodbye and closes the transports, within a bounded time. Done at exit too, so that a
+    /// rank which never destroys its communicators does not seem to have died.
+    void leave() noexcept;
+
+private:
+    void read_mail();
+    bool settle() noexcept;
+    void handle(Event& event);
+
+    Settings settings_;
+    Log log_;
+    Wiring wiring_;
+    shm::Lobby& lobby_;
+    bool has_network_;
+    Patience patience_;
+    std::mutex mutex_;
+    std::atomic<int> contenders_ = 0;
+    Shared shared_;
+    std::vector<Event> events_;
+    Watcher watcher_;
+    Worker worker_;
+};
+
+}  // namespace faro

@@ -1,0 +1,244 @@
+#include "lib/runtime/startup.hpp"
+
+#include "lib/runtime/roll_call.hpp"
+#include "lib/transport/shm/door.hpp"
+#include "lib/transport/tcp/tcp.hpp"
+#include "lib/transport/ucx/ucx.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+namespace faro {
+namespace {
+
+/// What a rank says of itself first.
+struct Hello {
+    std::string identity;
+    std::string boot_id;
+    std::uint64_t network_namespace = 0;
+    std::vector<int> processors;
+    shm::Door::Card door{};
+    Secret nonce{};
+    Reach reach;
+
+    void write(Writer& writer) const {
+        writer.put_text(identity).put_text(boot_id).put(network_namespace).put_list(processors);
+        writer.put(door).put(nonce).put(reach.allowed).put<std::uint8_t>(reach.has_rdma ? 1 : 0);
+    }
+    static Hello read(Reader reader) {
+        return {reader.get_text(),
+                reader.get_text(),
+                reader.get<std::uint64_t>(),
+                reader.get_list<int>(),
+                reader.get<shm::Door::Card>(),
+                reader.get<Secret>(),
+                {.allowed = reader.get<PathSet>(), .has_rdma = reader.get<std::uint8_t>() != 0}};
+    }
+};
+
+class Startup {
+public:
+    Startup(Bootstrap& bootstrap, const Settings& settings)
+        : bootstrap_(bootstrap),
+          settings_(settings),
+          rank_(bootstrap.rank()),
+          size_(bootstrap.size()),
+          log_(settings.log, rank_) {}
+
+    void introduce();
+    void find_hosts();
+    void open_networks();
+    [[nodiscard]] std::shared_ptr<Runtime> finish() &&;
+
+private:
+    [[nodiscard]] bool all_share_memory() const;
+    [[nodiscard]] std::string open_ucx_if_needed(const NetworkSetup& setup);
+    [[nodiscard]] std::vector<Route> choose_routes() const;
+    void count_machine_ranks();
+
+    Bootstrap& bootstrap_;
+    const Settings& settings_;
+    int rank_;
+    int size_;
+    Log log_;
+    Wiring wiring_;
+    std::optional<shm::Door> door_;
+    std::vector<Hello> hellos_;
+    std::vector<std::string> tcp_cards_;
+    std::vector<std::string> ucx_cards_;
+};
+
+void Startup::introduce() {
+    const auto blobs = roll_call(bootstrap_, [&](Writer& writer) {
+        wiring_.rank = rank_;
+        const auto& machine = wiring_.machine = probe_machine();
+        wiring_.heap = std::make_shared<Heap>(machine.memory_bytes);
+        wiring_.switchboard = std::make_unique<Switchboard>(size_);
+        door_.emplace(rank_, wiring_.heap, log_);
+        Hello{fmt::format("{}, pid {}", machine.host_name, getpid()),
+              machine.boot_id,
+              machine.network_namespace,
+              machine.processors,
+              door_->card(),
+              random_secret(),
+              {.allowed = settings_.transports, .has_rdma = machine.has_rdma}}
+            .write(writer);
+    });
+    for (const auto& blob : blobs) hellos_.push_back(Hello::read(Reader(blob)));
+    for (int peer = 0; peer < size_; ++peer) {
+        if (hellos_[peer].reach.allowed != hellos_[0].reach.allowed) {
+            blame(peer, ErrorCode::mismatch,
+                  "ranks 0 and {} differ in FARO_TRANSPORTS; give all ranks the same", peer);
+        }
+    }
+}
+
+void Startup::find_hosts() {
+    const auto& self = hellos_[rank_];
+    std::vector<std::uint64_t> lobbies;
+    for (const auto& blob : roll_call(bootstrap_, [&](Writer& writer) {
+             std::vector<shm::Door::Candidate> candidates;
+             for (int peer = 0; peer < size_; ++peer) {
+                 if (hellos_[peer].boot_id == self.boot_id &&
+                     hellos_[peer].network_namespace == self.network_namespace) {
+                     candidates.push_back({peer, hellos_[peer].door});
+                 }
+             }
+             writer.put(door_->knock(std::move(candidates)));
+         })) {
+        lobbies.push_back(Reader(blob).get<std::uint64_t>());
+    }
+    std::vector<Handover> handovers;
+    for (const auto& blob : roll_call(bootstrap_, [&](Writer& writer) {
+             wiring_.neighborhood = std::make_unique<shm::Neighborhood>(
+                 door_->answer(lobbies, Clock::now() + settings_.init_timeout));
+             const auto& found = wiring_.neighborhood->neighbors;
+             writer.put(Handover{found.empty() ? rank_ : std::min(rank_, found.begin()->first),
+                                 static_cast<int>(found.size()) + 1});
+         })) {
+        handovers.push_back(Reader(blob).get<Handover>());
+    }
+    door_.reset();
+    const auto hosts = agree_on_hosts(handovers);
+    for (int peer = 0; peer < size_; ++peer) {
+        hellos_[peer].reach.host = hosts[peer];
+        wiring_.hosts.push_back(settings_.transports.has(Path::shm) ? hosts[peer] : peer);
+    }
+    std::erase_if(wiring_.neighborhood->neighbors, [&](const auto& neighbor) {
+        return wiring_.hosts[neighbor.first] != wiring_.hosts[rank_];
+    });
+}
+
+bool Startup::all_share_memory() const {
+    return std::ranges::count(wiring_.hosts, wiring_.hosts.front()) == size_;
+}
+
+void Startup::open_networks() {
+    if (all_share_memory()) return;
+    const NetworkSetup setup{
+        .rank = rank_,
+        .size = size_,
+        .key = sign(hellos_[0].nonce, as_bytes(settings_.token)),
+        .loopback_only = std::ranges::all_of(
+            hellos_, [&](const Hello& hello) { return hello.reach.host == hellos_[0].reach.host; }),
+        .interfaces = settings_.interfaces,
+        .peer_timeout = settings_.peer_timeout};
+    const auto key_check = sign(setup.key, as_bytes("key check"));
+    const auto blobs = roll_call(bootstrap_, [&](Writer& writer) {
+        // Opened even where it carries no data, since it is how a peer's death is noticed.
+        auto& switchboard = *wiring_.switchboard;
+        switchboard.install(Path::tcp, open_tcp(setup, switchboard.sink(Path::tcp)));
+        writer.put(key_check).put_text(switchboard.network(Path::tcp)->card());
+        writer.put_text(open_ucx_if_needed(setup));
+    });
+    for (int peer = 0; peer < size_; ++peer) {
+        Reader reader(blobs[peer]);
+        if (!same_secret(reader.get<Secret>(), key_check)) {
+            blame(peer, ErrorCode::mismatch,
+                  "ranks {} and {} differ in FARO_TOKEN; give all ranks the same", rank_, peer);
+        }
+        tcp_cards_.push_back(reader.get_text());
+        ucx_cards_.push_back(reader.get_text());
+        hellos_[peer].reach.has_ucx = !ucx_cards_.back().empty();
+    }
+}
+
+/// Returns its card, or nothing if no route needs UCX or there is a way round it.
+std::string Startup::open_ucx_if_needed(const NetworkSetup& setup) {
+    auto self = hellos_[rank_].reach;
+    self.has_ucx = true;
+    bool needed = false;
+    bool for_rdma = true;
+    for (int peer = 0; peer < size_; ++peer) {
+        auto other = hellos_[peer].reach;
+        other.has_ucx = true;
+        const auto route = choose_route(self, other);
+        if (peer == rank_ || !route || route->path != Path::ucx) continue;
+        needed = true;
+        for_rdma &= self.has_rdma && other.has_rdma && self.host != other.host;
+    }
+    if (!needed) return {};
+    auto& switchboard = *wiring_.switchboard;
+    try {
+        switchboard.install(Path::ucx, open_ucx(setup, for_rdma, switchboard.sink(Path::ucx)));
+        return switchboard.network(Path::ucx)->card();
+    } catch (const Error& error) {
+        if (!settings_.transports.has(Path::tcp)) throw;
+        log_.warn("using tcp although this host has RDMA devices: {}", error.what());
+        return {};
+    }
+}
+
+std::vector<Route> Startup::choose_routes() const {
+    std::vector<Route> routes(hellos_.size());
+    for (int peer = 0; peer < size_; ++peer) {
+        if (peer == rank_) continue;
+        const auto route = choose_route(hellos_[rank_].reach, hellos_[peer].reach);
+        if (!route) {
+            blame(peer, ErrorCode::unsupported,
+                  "FARO_TRANSPORTS allows no path to rank {} ({}); add tcp", peer,
+                  hellos_[peer].identity);
+        }
+        routes[peer] = *route;
+    }
+    return routes;
+}
+
+void Startup::count_machine_ranks() {
+    const auto& self = hellos_[rank_];
+    std::set<int> processors;
+    wiring_.machine_ranks = 0;
+    for (const auto& hello : hellos_) {
+        if (hello.boot_id != self.boot_id) continue;
+        ++wiring_.machine_ranks;
+        processors.insert(hello.processors.begin(), hello.processors.end());
+    }
+    wiring_.crowded = wiring_.machine_ranks > static_cast<int>(processors.size());
+}
+
+std::shared_ptr<Runtime> Startup::finish() && {
+    auto& switchboard = *wiring_.switchboard;
+    switchboard.set_routes(choose_routes());
+    switchboard.install(*wiring_.neighborhood);
+    if (auto* tcp = switchboard.network(Path::tcp)) tcp->introduce(std::move(tcp_cards_));
+    if (auto* ucx = switchboard.network(Path::ucx)) ucx->introduce(std::move(ucx_cards_));
+    count_machine_ranks();
+    for (auto& hello : hellos_) wiring_.identities.push_back(std::move(hello.identity));
+    return std::make_shared<Runtime>(settings_, std::move(wiring_));
+}
+
+}  // namespace
+
+std::vector<std::string> start_up(
+    Bootstrap& bootstrap, const Settings& settings,
+    const std::function<void(std::shared_ptr<Runtime>, Writer&)>& last_word) {
+    Startup startup(bootstrap, settings);
+    startup.introduce();
+    startup.find_hosts();
+    startup.open_networks();
+    return roll_call(bootstrap,
+                     [&](Writer& writer) { last_word(std::move(startup).finish(), writer); });
+}
+
+}  // namespace faro

@@ -1,0 +1,110 @@
+// A rank's transports, behind one set of calls that take a peer.
+#pragma once
+
+#include "lib/topology/routes.hpp"
+#include "lib/transport/shm/messages.hpp"
+
+#include <map>
+#include <variant>
+
+namespace faro {
+
+/// What a transport reported.
+namespace event {
+struct Arrival {
+    int peer;
+    Tag tag;
+    Bytes bytes;
+};
+struct Departure {
+    int peer;
+    Parting how;
+    std::string reason;
+};
+}  // namespace event
+using Event = std::variant<event::Arrival, event::Departure, Error>;
+
+/// Not thread-safe: the runtime's lock covers it. Transports' reports are queued rather than acted
+/// on, so that nothing re-enters a transport.
+class Switchboard {
+public:
+    explicit Switchboard(int size);
+    Switchboard(const Switchboard&) = delete;
+    Switchboard& operator=(const Switchboard&) = delete;
+    ~Switchboard() { close(); }
+
+    /// For start-up: transports are opened on a sink, then installed, and then routes are set.
+    [[nodiscard]] Sink& sink(Path path) noexcept { return ports_[static_cast<std::size_t>(path)]; }
+    void install(const shm::Neighborhood& neighborhood);
+    void install(Path path, std::unique_ptr<NetworkTransport> transport);
+    void set_routes(std::vector<Route> routes) noexcept { routes_ = std::move(routes); }
+
+    /// Fixed after start-up, so safe without the lock.
+    [[nodiscard]] const Route& route(int peer) const noexcept { return routes_[peer]; }
+
+    /// Null unless installed.
+    [[nodiscard]] NetworkTransport* network(Path path) const noexcept {
+        return networks_[static_cast<std::size_t>(path)].get();
+    }
+
+    void send(int peer, Tag tag, ByteView message = {});
+    void start(Transfer& transfer);
+    void expect(Transfer& transfer);
+    void cancel(Transfer& transfer);
+
+    /// Opens a connection whose end shows the peer's death, where its route has none. UCX's own
+    /// sockets will not do, since a child process inherits them.
+    void tether(int peer);
+
+    bool poll_local() { return local_ && local_->poll(-1); }
+    bool poll_network(int expected);
+    void notice_local_deaths();
+    [[nodiscard]] bool arm();
+
+    /// The first tells of local deaths, and the rest of the network. Some may be -1.
+    [[nodiscard]] std::array<int, 3> descriptors() const;
+
+    void cut(int peer);
+    [[nodiscard]] bool connected(int peer) const;
+    [[nodiscard]] bool flushed_locally(int peer) const { return !local_ || local_->flushed(peer); }
+
+    /// Closes the transports. From then on messages are dropped and transfers fail.
+    void close() noexcept;
+
+    /// Swaps the events so far into `events`, which must be empty.
+    void take_events(std::vector<Event>& events) noexcept { events.swap(events_); }
+    [[nodiscard]] bool has_events() const noexcept { return !events_.empty(); }
+
+    /// Whether anything came from the peer since the last time this was asked.
+    [[nodiscard]] bool take_sign_of_life(int peer) noexcept {
+        return std::exchange(heard_[peer], 0) != 0;
+    }
+
+private:
+    class Port final : public Sink {
+    public:
+        Port(Switchboard& owner, Path path) noexcept : owner_(owner), path_(path) {}
+        void deliver(int peer, Tag tag, Bytes message) override;
+        Transfer* claim(int peer, Tag tag, std::size_t bytes) override;
+        void heard(int peer) override { owner_.heard_[peer] = 1; }
+        void parted(int peer, Parting how, std::string reason) override;
+        void broke(const Error& error) override { owner_.events_.emplace_back(error); }
+
+    private:
+        Switchboard& owner_;
+        Path path_;
+    };
+
+    [[nodiscard]] Transport* transport_to(int peer) const noexcept;
+
+    std::array<Port, 3> ports_{{{*this, Path::shm}, {*this, Path::ucx}, {*this, Path::tcp}}};
+    std::vector<Route> routes_;
+    std::vector<std::uint8_t> heard_;
+    std::vector<Event> events_;
+    std::map<std::pair<int, Tag>, Transfer*> expected_;
+    std::unique_ptr<shm::Messages> local_;
+    std::array<std::unique_ptr<NetworkTransport>, 3> networks_;
+    unsigned polls_ = 0;
+};
+
+}  // namespace faro

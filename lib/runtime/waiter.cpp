@@ -1,0 +1,144 @@
+#include "lib/runtime/waiter.hpp"
+
+#include <sched.h>
+
+#include <algorithm>
+
+namespace faro {
+namespace {
+
+/// The first comes early, since the hook may be just what the awaited rank is waiting for.
+constexpr Duration first_hook = 100us;
+constexpr Duration hook_interval = 1ms;
+
+/// Looks at shared memory between two readings of the clock, which cost as much as ten of them.
+constexpr int looks_for_each_reading = 64;
+
+}  // namespace
+
+void Waiter::wait() {
+    try {
+        wait_until_done();
+    } catch (...) {
+        give_up();
+    }
+    if (channel_.spans_hosts() && channel_.runtime().worker().has_tasks()) {
+        channel_.runtime().hand_network_back();
+    }
+}
+
+bool Waiter::test() {
+    try {
+        if (step() == Progress::done) return true;
+        const auto now = Clock::now();
+        if (!vigil_) vigil_.emplace(channel_, now);
+        if (supervise(now) == Progress::done) return true;
+        if (channel_.spans_hosts()) channel_.runtime().hand_network_back();
+        return false;
+    } catch (...) {
+        give_up();
+    }
+}
+
+void Waiter::wait_until_done() {
+    auto progress = spin();
+    if (progress == Progress::done) return;
+    auto& patience = channel_.runtime().patience();
+    const auto& hook = channel_.runtime().settings().on_wait;
+    auto now = Clock::now();
+    auto idle_since = now;
+    auto next_hook = now + (hook ? first_hook : forever);
+    if (!vigil_) vigil_.emplace(channel_, now);
+    for (;;) {
+        const auto idle = now - idle_since;
+        const bool spinning = progress == Progress::moved || idle < patience.spin_time();
+        if (!spinning && idle >= patience.yield_time()) {
+            progress = sleep(std::min(next_hook, vigil_->next_check()));
+        } else {
+            if (!spinning) {
+                sched_yield();
+                patience.note_yield(Clock::now() - now);
+            }
+            progress = spin();
+        }
+        if (progress == Progress::done) return;
+        now = Clock::now();
+        if (progress == Progress::moved) idle_since = now;
+        if (now >= next_hook) {
+            hook();
+            next_hook = now + hook_interval;
+        }
+        if (supervise(now) == Progress::done) return;
+    }
+}
+
+Progress Waiter::step() {
+    // Read first, so that whatever a peer did before a failure is still used.
+    const bool failed = doomed();
+    const auto progress = work_.advance();
+    if (progress != Progress::idle) return progress;
+    if (failed) throw Error(channel_.failure());
+    if (!channel_.spans_hosts()) return Progress::idle;
+    const int expected = work_.expected();
+    if (expected == Waitable::nobody) return Progress::idle;
+    if (!channel_.runtime().poll_network(expected < 0 ? -1 : channel_.peers()[expected])) {
+        return Progress::idle;
+    }
+    return work_.advance() == Progress::done ? Progress::done : Progress::moved;
+}
+
+/// Steps until the work is done, or idle for longer than a glance, or it is time to read the clock.
+Progress Waiter::spin() {
+    const bool linger = !channel_.spans_hosts() && channel_.runtime().patience().spin_time() > 0s;
+    constexpr int most_moves = 4;
+    int moves = 0;
+    for (int look = 0; look < looks_for_each_reading && moves < most_moves; ++look) {
+        const auto progress = step();
+        if (progress == Progress::done) return progress;
+        if (progress == Progress::moved) {
+            ++moves;
+        } else if (!linger) {
+            break;
+        }
+    }
+    return moves > 0 ? Progress::moved : Progress::idle;
+}
+
+Progress Waiter::supervise(Instant now) {
+    if (now < vigil_->next_check()) return Progress::idle;
+    if (doomed()) throw Error(channel_.failure());
+    const auto absence = vigil_->check(work_, now);
+    if (!absence || mode_ == Mode::despite_failure) return Progress::idle;
+    const auto progress = work_.advance();
+    if (progress == Progress::done) return progress;
+    const auto awaited = work_.awaited();
+    if (progress == Progress::idle && std::ranges::count(awaited, absence->peer()) > 0) {
+        throw Error(*absence);
+    }
+    return progress;
+}
+
+Progress Waiter::sleep(Instant until) {
+    auto& runtime = channel_.runtime();
+    const auto ticket = runtime.bell().listen(shm::Bell::letters | shm::Bell::news);
+    runtime.catch_up();
+    if (doomed()) return step();
+    if (const auto progress = work_.advance(); progress != Progress::idle) return progress;
+    runtime.hand_network_back();
+    runtime.patience().note_sleep();
+    runtime.bell().sleep(ticket, until - Clock::now());
+    return work_.advance();
+}
+
+void Waiter::give_up() {
+    channel_.fail(current_error());
+    channel_.runtime().hand_network_back();
+    try {
+        throw;
+    } catch (const Error&) {
+        if (mode_ == Mode::despite_failure) throw;
+        throw Error(channel_.failure());
+    }
+}
+
+}  // namespace faro

@@ -1,0 +1,57 @@
+// The thread that listens to the network, and keeps the heartbeat, while no caller does.
+#pragma once
+
+#include "lib/base/descriptor.hpp"
+
+#include <atomic>
+#include <thread>
+
+namespace faro {
+
+class Runtime;
+
+/// On duty, it sleeps on the transports' descriptors. That would cost a spinning caller a context
+/// switch for each message, so while callers poll the network it stands by, and looks in only every
+/// few milliseconds. Changing between the two takes one system call, not one for each collective.
+class Watcher {
+public:
+    explicit Watcher(Runtime& runtime);
+    Watcher(const Watcher&) = delete;
+    Watcher& operator=(const Watcher&) = delete;
+    ~Watcher() { stop(); }
+
+    void start();
+    void stop() noexcept;
+
+    // The runtime's lock must be held for these.
+
+    /// A caller is polling the network.
+    void stand_by() noexcept {
+        callers_poll_ = true;
+        if (on_duty_) rouse();
+    }
+
+    /// A caller has stopped polling, and may be relying on the network.
+    void take_over() noexcept {
+        if (callers_poll_ || !on_duty_) rouse();
+        callers_poll_ = false;
+    }
+
+    [[nodiscard]] bool on_duty() const noexcept { return on_duty_ && !roused_; }
+
+    /// Makes it look at the transports again.
+    void rouse() noexcept;
+
+private:
+    void run();
+
+    Runtime& runtime_;
+    Descriptor alarm_;
+    bool on_duty_ = false;
+    bool callers_poll_ = false;
+    bool roused_ = false;
+    std::atomic<bool> stopping_ = false;
+    std::thread thread_;
+};
+
+}  // namespace faro
