@@ -1,0 +1,90 @@
+#include <faro/communicator.hpp>
+
+#include "collectives/state.hpp"
+
+namespace faro {
+namespace {
+
+static_assert(static_cast<int>(Op::allreduce) == static_cast<int>(detail::Collective::allreduce));
+
+Op op_of(const detail::Arguments& arguments) {
+    return static_cast<Op>(arguments.collective);
+}
+
+}  // namespace
+
+Communicator::Communicator(std::shared_ptr<State> state) noexcept : state_(std::move(state)) {}
+Communicator::Communicator(Communicator&& other) noexcept = default;
+
+Communicator& Communicator::operator=(Communicator&& other) noexcept {
+    Communicator taken(std::move(other));
+    state_.swap(taken.state_);
+    return *this;
+}
+
+Communicator::~Communicator() {
+    // A forked child's copy shares memory with its parent's, and so must never be destroyed.
+    if (state_ && state_->forked()) new std::shared_ptr<State>(std::move(state_));
+}
+
+Communicator::State& Communicator::state() const {
+    if (!state_) fail(ErrorCode::invalid_argument, "this communicator has been moved from");
+    if (state_->forked()) {
+        fail(ErrorCode::invalid_argument,
+             "a forked child cannot use its parent's communicator; make a new one after the fork");
+    }
+    return *state_;
+}
+
+int Communicator::rank() const {
+    return state().channel().rank();
+}
+
+int Communicator::size() const {
+    return state().channel().size();
+}
+
+void Communicator::run(const detail::Arguments& arguments) {
+    state().run(op_of(arguments), arguments);
+}
+
+Request Communicator::start(const detail::Arguments& arguments) {
+    return state().start(op_of(arguments), arguments);
+}
+
+std::shared_ptr<void> Communicator::receive_bytes(const detail::Arguments& arguments,
+                                                  std::vector<std::size_t>& counts) {
+    return state().receive(op_of(arguments), arguments, counts);
+}
+
+std::shared_ptr<void> Communicator::allocate_bytes(std::size_t count, std::size_t element_size) {
+    std::size_t bytes = 0;
+    if (__builtin_mul_overflow(count, element_size, &bytes)) {
+        fail(ErrorCode::out_of_resources, "cannot allocate {} elements of {} bytes", count,
+             element_size);
+    }
+    return state().channel().runtime().heap().allocate(bytes);
+}
+
+Communicator Communicator::split(int color, int key) {
+    return Communicator(state().split(color, key));
+}
+
+Communicator Communicator::subgroup(std::span<const int> ranks, int tag) {
+    return Communicator(state().subgroup(ranks, tag));
+}
+
+Communicator Communicator::shrink() {
+    return Communicator(state().shrink());
+}
+
+std::vector<int> Communicator::parent_ranks() const {
+    return state().parent_ranks();
+}
+
+void Communicator::abort(std::string_view reason) {
+    state().channel().fail(
+        Error(ErrorCode::aborted, fmt::format("rank {} aborted: {}", rank(), reason), rank()));
+}
+
+}  // namespace faro

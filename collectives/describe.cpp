@@ -1,0 +1,62 @@
+// What a communicator says about itself.
+#include "collectives/state.hpp"
+
+#include <algorithm>
+
+namespace faro {
+namespace {
+
+std::string explain(const Runtime& runtime, int peer) {
+    const auto [path, reason] = runtime.route(peer);
+    auto text = fmt::format("{}, because {}", name_of(path), reason);
+    if (path == Path::shm && !runtime.neighbors().at(peer).outgoing->reads_directly) {
+        text += "; large blocks take two copies, as process_vm_readv is refused";
+    }
+    return text;
+}
+
+}  // namespace
+
+std::string Communicator::describe() const {
+    auto& channel = state().channel();
+    std::vector<std::pair<std::string, std::vector<int>>> lines;
+    std::set<Path> networks;
+    for (int member = 0; member < size(); ++member) {
+        if (member == rank()) continue;
+        const auto text = explain(channel.runtime(), channel.peers()[member]);
+        auto line = std::ranges::find(lines, text, &decltype(lines)::value_type::first);
+        if (line == lines.end()) line = lines.insert(line, {text, {}});
+        line->second.push_back(member);
+        if (channel.path(member) != Path::shm) networks.insert(channel.path(member));
+    }
+    auto text = fmt::format("{} of {}\n", channel.name(rank()), size());
+    for (const auto& [explanation, ranks] : lines) {
+        text += fmt::format("{}: {}\n", name_ranks(ranks), explanation);
+    }
+    const auto access = channel.runtime().access();
+    for (const auto path : networks) {
+        if (const auto* transport = access->switchboard.network(path)) {
+            text += fmt::format("{} uses {}\n", name_of(path), transport->describe());
+        }
+    }
+    return text;
+}
+
+std::map<std::string, std::uint64_t> Communicator::statistics() const {
+    const auto& mesh = state().exchange().mesh();
+    std::map<std::string, std::uint64_t> numbers{
+        {"calls", state().calls()},
+        {"shm_mailbox_bytes", mesh.bytes_sent(shm::Tier::mailbox)},
+        {"shm_chunk_bytes", mesh.bytes_sent(shm::Tier::chunks)},
+        {"shm_shared_bytes", mesh.bytes_sent(shm::Tier::shared)},
+        {"shm_single_copy_bytes", mesh.bytes_sent(shm::Tier::single_copy)},
+    };
+    for (const auto path : {Path::tcp, Path::ucx}) {
+        const auto& traffic = state().group().traffic[static_cast<std::size_t>(path)];
+        numbers[fmt::format("{}_bytes", name_of(path))] = traffic.bytes.value();
+        numbers[fmt::format("{}_messages", name_of(path))] = traffic.messages.value();
+    }
+    return numbers;
+}
+
+}  // namespace faro

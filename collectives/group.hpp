@@ -1,0 +1,73 @@
+// What the parts of an exchange know of their communicator.
+#pragma once
+
+#include "lib/base/counter.hpp"
+#include "lib/runtime/channel.hpp"
+#include "lib/topology/hosts.hpp"
+#include "lib/transport/shm/mesh.hpp"
+
+namespace faro {
+
+/// The kinds of message on a communicator's channel.
+enum class Kind : std::uint8_t { crates, ready, bulk, join, welcome, report, decision };
+
+/// How the other members reach a rank's end of a group.
+struct Card {
+    std::uint64_t address;
+    std::uint64_t board;
+};
+
+/// A rank's end of a group whose members are not known yet.
+class Ticket {
+public:
+    /// The group will have at most `local_ranks` members on this host.
+    Ticket(std::shared_ptr<Runtime> runtime, std::size_t local_ranks);
+    Ticket(Ticket&&) noexcept = default;
+    ~Ticket();
+
+    [[nodiscard]] const Card& card() const noexcept { return card_; }
+
+private:
+    friend class Group;
+
+    std::shared_ptr<Runtime> runtime_;
+    std::shared_ptr<std::byte> board_;
+    Card card_;
+};
+
+class Group {
+public:
+    /// `peers` has each member's rank in the job.
+    Group(Ticket ticket, const std::vector<int>& peers, std::span<const Card> cards);
+
+    [[nodiscard]] int rank() const noexcept { return channel.rank(); }
+    [[nodiscard]] int size() const noexcept { return channel.size(); }
+    [[nodiscard]] int host() const noexcept { return hosts.of(rank()); }
+    [[nodiscard]] std::span<const int> local_ranks() const noexcept { return hosts.ranks(host()); }
+
+    /// A mesh with those of `ranks` that are not this one. All must be local.
+    [[nodiscard]] shm::Mesh mesh(shm::Board::Use use, std::span<const int> ranks) const;
+
+    /// Counts what a collective puts on the network.
+    void count(int peer, std::size_t bytes) {
+        auto& counters = traffic[static_cast<std::size_t>(channel.path(peer))];
+        counters.bytes += bytes;
+        counters.messages += 1;
+    }
+
+    struct Traffic {
+        Counter bytes;
+        Counter messages;
+    };
+
+    Channel channel;
+    const Hosts hosts;
+    const shm::Tuning tuning;
+    std::array<Traffic, path_names.size()> traffic;
+
+private:
+    /// Of the local ranks, in their order.
+    std::vector<shm::Board> boards_;
+};
+
+}  // namespace faro

@@ -1,0 +1,51 @@
+#include "collectives/schedule.hpp"
+
+#include <algorithm>
+
+namespace faro {
+namespace {
+
+/// Three rounds of 15 messages reach 4,096 hosts.
+constexpr int bruck_radix = 16;
+
+/// What one crate may carry. Riding saves a block the wait for the opening exchange, one network
+/// latency, and costs it a few more copies.
+constexpr std::size_t largest_crate = 128 * KiB;
+
+/// What all the crates for one host may carry, which bounds its leader's memory and work.
+constexpr std::size_t largest_delivery = 2 * MiB;
+
+}  // namespace
+
+Schedule::Schedule(int hosts)
+    : hosts_(hosts), radix_(hosts <= most_direct_hosts ? hosts : bruck_radix) {
+    for (long stride = 1; stride < hosts; stride *= radix_) {
+        auto& distances = distances_.emplace_back();
+        for (long digit = 1; digit < radix_ && digit * stride < hosts; ++digit) {
+            distances.push_back(static_cast<int>(digit * stride));
+        }
+    }
+}
+
+bool Schedule::takes(int round, int distance, int here, Shape shape, int origin,
+                     int destination) const noexcept {
+    if (shape == Shape::common) return behind(here, origin) + distance < hosts_;
+    const long stride = distances_[round].front();
+    return behind(destination, here) % (stride * radix_) == distance;
+}
+
+std::size_t ride_limit(const Hosts& hosts, int from, int to, Shape shape) noexcept {
+    const auto crate =
+        std::min(largest_crate, largest_delivery / static_cast<std::size_t>(hosts.count()));
+    const int blocks = hosts.size(from) * (shape == Shape::common ? 1 : hosts.size(to));
+    return crate / static_cast<std::size_t>(blocks);
+}
+
+Forwarding forwarding(const Hosts& hosts, int source, int host) noexcept {
+    const int origin = hosts.of(source);
+    const int place =
+        hosts.ranks_before(origin) + hosts.index(source) - (origin > host ? hosts.size(host) : 0);
+    return {hosts.ranks(host)[place % hosts.size(host)], place / hosts.size(host)};
+}
+
+}  // namespace faro

@@ -1,0 +1,33 @@
+// split(): new communicators by color, from one allgather.
+#include "collectives/state.hpp"
+
+#include <algorithm>
+
+namespace faro {
+
+std::shared_ptr<Communicator::State> Communicator::State::split(int color, int key) {
+    struct Wish {
+        int color;
+        int key;
+        Card card;
+    };
+    std::optional<Ticket> own;
+    try {
+        own.emplace(ticket());
+    } catch (...) {
+        throw_failure("split");
+    }
+    const std::array mine{Wish{color, key, own->card()}};
+    std::vector<Wish> wishes(static_cast<std::size_t>(group_.size()));
+    run(Op::split,
+        {.element_size = sizeof(Wish), .send = detail::side(mine), .recv = detail::side(wishes)});
+    Members members;
+    for (int rank = 0; rank < group_.size(); ++rank) {
+        if (wishes[rank].color == color) members.parent_ranks.push_back(rank);
+    }
+    std::ranges::stable_sort(members.parent_ranks, {}, [&](int rank) { return wishes[rank].key; });
+    for (const int rank : members.parent_ranks) members.cards.push_back(wishes[rank].card);
+    return derive(std::move(*own), std::move(members));
+}
+
+}  // namespace faro

@@ -1,0 +1,169 @@
+#include "collectives/state.hpp"
+
+#include "lib/runtime/waiter.hpp"
+#include "lib/runtime/work.hpp"
+
+namespace faro {
+
+Error in_context(std::string_view call, int rank, const Error& cause) {
+    return {cause.code(), fmt::format("{} on rank {}: {}", call, rank, cause.what()), cause.peer()};
+}
+
+/// One thread's right to make a collective call. It also numbers the call.
+class Communicator::State::Turn {
+public:
+    Turn(State& state, Op called) : op(called), state_(state) {
+        // Acquire and release hand the state over from one calling thread to the next.
+        if (state.in_call_.exchange(true, std::memory_order_acquire)) refuse();
+        state.calls_ += 1;
+        number = state.calls_.value();
+    }
+    Turn(const Turn&) = delete;
+    Turn& operator=(const Turn&) = delete;
+    ~Turn() { state_.in_call_.store(false, std::memory_order_release); }
+
+    Op op;
+    std::uint64_t number = 0;
+
+private:
+    [[noreturn]] [[gnu::cold]] void refuse() {
+        // The ranks could not agree on the order of the two calls, so the group fails.
+        const Error error(ErrorCode::invalid_argument,
+                          "two calls at once on one communicator; give each thread its own, from "
+                          "split(), or take turns");
+        state_.channel().fail(error);
+        throw in_context(name_of(op), state_.channel().rank(), error);
+    }
+
+    State& state_;
+};
+
+class Communicator::State::Started final : public Request::Work {
+public:
+    Started(std::shared_ptr<State> state, Op op, std::uint64_t number)
+        : state_(std::move(state)),
+          number_(number),
+          until_(state_->queue_, op, number),
+          waiter_(state_->channel(), until_) {}
+
+    ~Started() override {
+        if (state_->queue_.finished(number_)) return;
+        auto& channel = state_->channel();
+        channel.fail(Error(ErrorCode::aborted,
+                           fmt::format("rank {} destroyed the request of {} before it finished",
+                                       channel.rank(), until_.name()),
+                           channel.rank()));
+        state_->queue_.abandon();
+    }
+
+    bool test() override {
+        try {
+            return waiter_.test();
+        } catch (...) {
+            state_->throw_failure(until_.name());
+        }
+    }
+
+    void wait() override {
+        try {
+            waiter_.wait();
+        } catch (...) {
+            state_->throw_failure(until_.name());
+        }
+    }
+
+private:
+    std::shared_ptr<State> state_;
+    std::uint64_t number_;
+    Queue::Until until_;
+    Waiter waiter_;
+};
+
+Communicator::State::State(Ticket ticket, const std::vector<int>& peers, Members members,
+                           std::shared_ptr<Budget> budget)
+    : group_(std::move(ticket), peers, members.cards),
+      exchange_(group_),
+      operation_(exchange_, group_.rank(), group_.size()),
+      queue_(group_.channel, exchange_),
+      parent_ranks_(std::move(members.parent_ranks)),
+      budget_(std::move(budget)) {}
+
+void Communicator::State::run(Op op, const detail::Arguments& arguments) {
+    run(Turn(*this, op), arguments, false);
+}
+
+void Communicator::State::run(const Turn& turn, const detail::Arguments& arguments, bool infer) {
+    bool exchanging = false;
+    try {
+        if (channel().failed()) throw Error(channel().failure());
+        operation_.prepare(turn.op, turn.number, arguments, infer);
+        if (!queue_.empty()) {
+            Queue::Until drained(queue_, turn.op, queue_.last_pushed());
+            Waiter(channel(), drained).wait();
+        }
+        exchanging = true;
+        channel().enter(name_of(turn.op), turn.number);
+        if (operation_.advance() != Progress::done) Waiter(channel(), operation_).wait();
+        channel().leave();
+    } catch (...) {
+        channel().fail(current_error());
+        if (exchanging) exchange_.abandon();
+        channel().leave();
+        throw_failure(Operation::name_call(turn.op, turn.number));
+    }
+}
+
+std::shared_ptr<void> Communicator::State::receive(Op op, const detail::Arguments& arguments,
+                                                   std::vector<std::size_t>& counts) {
+    const Turn turn(*this, op);
+    run(turn, arguments, true);
+    auto& plan = operation_.plan();
+    counts.reserve(plan.recv.size());
+    for (const auto block : plan.recv) counts.push_back(block.size() / arguments.element_size);
+    return std::move(plan.memory);
+}
+
+Request Communicator::State::start(Op op, const detail::Arguments& arguments) {
+    const Turn turn(*this, op);
+    try {
+        if (channel().failed()) throw Error(channel().failure());
+        auto operation = std::make_unique<Operation>(exchange_, group_.rank(), group_.size());
+        operation->prepare(op, turn.number, arguments, false);
+        queue_.push(std::move(operation));
+        return Request(std::make_unique<Started>(shared_from_this(), op, turn.number));
+    } catch (...) {
+        throw_failure(Operation::name_call(op, turn.number));
+    }
+}
+
+std::vector<std::string> Communicator::State::swap_blobs(const std::string& mine) {
+    std::vector<std::size_t> sizes;
+    const auto memory = receive(Op::shuffle, {.send = detail::side(mine)}, sizes);
+    std::vector<std::string> blobs;
+    const auto* next = static_cast<const char*>(memory.get());
+    for (const auto size : sizes) blobs.emplace_back(std::exchange(next, next + size), size);
+    return blobs;
+}
+
+void Communicator::State::throw_failure(std::string_view call) {
+    channel().fail(current_error());
+    queue_.abandon();
+    try {
+        throw;
+    } catch (const Error&) {
+    } catch (const std::bad_alloc&) {
+    }
+    throw in_context(call, group_.rank(), channel().failure());
+}
+
+Ticket Communicator::State::ticket() {
+    return {channel().shared_runtime(), group_.local_ranks().size()};
+}
+
+std::shared_ptr<Communicator::State> Communicator::State::derive(Ticket ticket, Members members) {
+    std::vector<int> peers;
+    for (const int rank : members.parent_ranks) peers.push_back(channel().peers()[rank]);
+    return std::make_shared<State>(std::move(ticket), peers, std::move(members), budget_);
+}
+
+}  // namespace faro
