@@ -10,7 +10,6 @@ dropin_lib = shared_library(
   dependencies: [faro_dep, mpi_dep, fmt_dep, dependency('dl')],
   # MPI holds pointers to its attribute callbacks.
   link_args: '-Wl,-z,nodelete',
-  override_options: ['b_lundef=false'],
   install: true,
   install_rpath: '$ORIGIN',
 )
