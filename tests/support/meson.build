@@ -6,6 +6,8 @@ support_lib = static_library(
   'hosts.cpp',
   'processes.cpp',
   'ranks.cpp',
+  'sandbox.cpp',
+  'trial.cpp',
   cpp_args: [
     '-DBUILD_ROOT="@0@"'.format(meson.project_build_root()),
     '-DSOURCE_ROOT="@0@"'.format(meson.project_source_root()),

@@ -74,12 +74,6 @@ private:
     std::atomic<int> count_ = 0;
 };
 
-std::optional<std::string> why_not(const Job& job) {
-    const bool needs_ucx = job.wiring == Wiring::ucx || job.wiring == Wiring::mixed_ucx;
-    if (needs_ucx && HAVE_UCX == 0) return "this build has no UCX";
-    return job.on_hosts() ? why_no_hosts() : std::nullopt;
-}
-
 std::string transports(Wiring wiring) {
     switch (wiring) {
         case Wiring::tcp: return "FARO_TRANSPORTS=tcp";
@@ -235,6 +229,12 @@ std::string Job::path(int from, int to) const {
     const bool local = host_of(from) == host_of(to);
     if (wiring == Wiring::ucx || (wiring == Wiring::mixed_ucx && !local)) return "ucx";
     return wiring == Wiring::tcp || !local ? "tcp" : "shm";
+}
+
+std::optional<std::string> why_not(const Job& job) {
+    const bool needs_ucx = job.wiring == Wiring::ucx || job.wiring == Wiring::mixed_ucx;
+    if (needs_ucx && HAVE_UCX == 0) return "this build has no UCX";
+    return job.on_hosts() ? why_no_hosts() : std::nullopt;
 }
 
 std::shared_ptr<void> map_shared(std::size_t bytes) {

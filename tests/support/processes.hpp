@@ -45,6 +45,9 @@ struct Job {
 /// As "mixed_5", fit for a test's name.
 std::ostream& operator<<(std::ostream& stream, const Job& job);
 
+/// Why this build or machine cannot run a job, if it cannot.
+[[nodiscard]] std::optional<std::string> why_not(const Job& job);
+
 /// Zeroed memory that stays common to this process and those it forks later.
 [[nodiscard]] std::shared_ptr<void> map_shared(std::size_t bytes);
 

@@ -1,0 +1,174 @@
+// Misuse fails to compile where types can tell, and otherwise names the argument and its values.
+#include "tests/support/ranks.hpp"
+#include "tests/support/trial.hpp"
+
+#include <list>
+
+namespace faro::test {
+namespace {
+
+using Ints = std::vector<int>;
+using Sizes = std::vector<std::size_t>;
+
+// clang-format off
+template <class S, class R>
+concept Gathers = requires(Communicator comm) {
+    comm.allgather(std::declval<S>(), std::declval<R>());
+};
+template <class S, class R>
+concept Starts = requires(Communicator comm) {
+    comm.start_alltoall(std::declval<S>(), std::declval<R>());
+};
+template <class C>
+concept Divides = requires(Communicator comm, Ints values, C counts) {
+    comm.alltoallv(values, counts, values, counts);
+};
+template <class T>
+concept Reduces = requires(Communicator comm, std::array<T, 1> values) {
+    comm.allreduce(values, Reduce::sum);
+};
+// clang-format on
+
+static_assert(Gathers<const Ints&, Ints&> && Gathers<Ints, std::span<int>>);
+static_assert(Gathers<int (&)[2], Buffer<int>&> && Gathers<std::string_view, std::string&>);
+static_assert(!Gathers<Ints&, const Ints&> && !Gathers<Ints&, std::span<const int>>);
+static_assert(!Gathers<Ints&, Ints>, "the result would be lost");
+static_assert(!Gathers<Ints&, std::vector<float>&> && !Gathers<Ints&, std::vector<unsigned>&>);
+static_assert(!Gathers<std::list<int>&, Ints&> && !Gathers<int*, Ints&> && !Gathers<int, Ints&>);
+static_assert(!Gathers<std::vector<std::string>&, std::vector<std::string>&>);
+static_assert(!Gathers<std::vector<bool>&, std::vector<bool>&>);
+static_assert(Starts<const Ints&, Ints&> && Starts<std::span<const int>, std::span<int>>);
+static_assert(!Starts<Ints, Ints&> && !Starts<Buffer<int>, Ints&>, "a temporary would be gone");
+static_assert(Divides<Sizes> && Divides<std::array<std::size_t, 2>> && Divides<Layout>);
+static_assert(!Divides<Ints> && !Divides<std::size_t> && !Divides<const std::size_t*>);
+static_assert(Reduces<std::int8_t> && Reduces<double>);
+static_assert(!Reduces<bool> && !Reduces<long double> && !Reduces<std::byte> && !Reduces<int*>);
+
+template <class... T>
+constexpr bool move_only = ((std::is_nothrow_move_constructible_v<T> &&
+                             std::is_nothrow_move_assignable_v<T> && !std::copyable<T>)&&...);
+static_assert(move_only<Communicator, Request, Buffer<int>, Received<int>>);
+
+constexpr int guard = -7;
+
+/// Good arguments for an alltoallv among three ranks, for each case to spoil.
+struct Arguments {
+    Communicator& comm;
+    Ints send = Ints(6, 1);
+    Ints recv = Ints(6, guard);
+    Sizes send_counts{2, 2, 2};
+    Sizes recv_counts{2, 2, 2};
+    Sizes send_offsets{0, 2, 4};
+    Sizes recv_offsets{0, 2, 4};
+
+    void packed() { comm.alltoallv(send, send_counts, recv, recv_counts); }
+    void placed() {
+        comm.alltoallv(send, Layout{send_counts, send_offsets}, recv,
+                       Layout{recv_counts, recv_offsets});
+    }
+    std::span<int> some(std::size_t count) { return std::span(send).first(count); }
+};
+
+struct Case {
+    /// What the message must contain, in any order.
+    std::vector<std::string> says;
+    void (*call)(Arguments&);
+};
+
+constexpr std::size_t huge = std::size_t{1} << 62;
+
+// clang-format off
+const std::vector<Case> cases{
+    {{"send_counts", "2", "3"}, [](auto& a) { a.send_counts = {2, 2}; a.packed(); }},
+    {{"recv_counts", "4", "3"}, [](auto& a) { a.recv_counts = {2, 2, 2, 0}; a.packed(); }},
+    {{"send_counts", "0", "3"}, [](auto& a) { (void)a.comm.alltoallv(a.send, Sizes{}); }},
+    {{"send_offsets", "2", "3"}, [](auto& a) { a.send_offsets = {0, 2}; a.placed(); }},
+    {{"recv_offsets", "0", "3"}, [](auto& a) { a.recv_offsets = {}; a.placed(); }},
+    {{"send", "6"}, [](auto& a) { a.send_counts = {2, 2, 3}; a.packed(); }},
+    {{"recv", "5"}, [](auto& a) { a.recv.resize(5); a.packed(); }},
+    {{"send", "5", "6"}, [](auto& a) { a.send_offsets = {0, 2, 5}; a.placed(); }},
+    {{"recv", "77", "6"}, [](auto& a) { a.recv_offsets = {0, 77, 4}; a.placed(); }},
+    {{"recv", "overlap"}, [](auto& a) { a.recv_offsets = {4, 0, 3}; a.placed(); }},
+    {{"recv", "overlap"}, [](auto& a) { a.recv_offsets = {0, 2, 0}; a.placed(); }},
+    // Sums that wrap around, in elements or only in bytes.
+    {{"send", "18446744073709551615"}, [](auto& a) { a.send_counts = {2, SIZE_MAX, 2}; a.packed(); }},
+    {{"recv", "18446744073709551615"}, [](auto& a) { a.recv_offsets[2] = SIZE_MAX; a.placed(); }},
+    {{"send", "4611686018427387904"}, [](auto& a) { a.send_offsets[0] = huge; a.placed(); }},
+    {{"recv", "6"}, [](auto& a) { a.recv_counts = {huge, 2, 2}; a.packed(); }},
+    {{"send", "recv", "overlap"}, [](auto& a) { a.comm.alltoall(a.recv, a.recv); }},
+    {{"send", "recv", "overlap"},
+     [](auto& a) { a.comm.allgather(std::span(a.recv).subspan(1, 2), a.recv); }},
+    {{"send", "5", "3"}, [](auto& a) { a.comm.alltoall(a.some(5), a.recv); }},
+    {{"recv", "5"}, [](auto& a) { a.recv.resize(5); a.comm.alltoall(a.send, a.recv); }},
+    {{"recv", "6", "3"}, [](auto& a) { a.comm.allgather(a.some(3), a.recv); }},
+    {{"recv_counts", "1", "3"}, [](auto& a) { a.comm.allgatherv(a.some(2), a.recv, Sizes{2}); }},
+    {{"recv", "6"}, [](auto& a) { a.comm.allgatherv(a.some(2), a.recv, Sizes{2, 2, 3}); }},
+    {{"root", "3"}, [](auto& a) { a.comm.broadcast(a.recv, 3); }},
+    {{"root", "-1"}, [](auto& a) { a.comm.start_broadcast(a.recv, -1).wait(); }},
+    {{"[Rr]educe", "9"}, [](auto& a) { a.comm.allreduce(a.recv, static_cast<Reduce>(9)); }},
+    {{"ranks.* is 3"}, [](auto& a) { (void)a.comm.subgroup({a.comm.rank(), 3}); }},
+    {{"ranks.* is -1"}, [](auto& a) { (void)a.comm.subgroup({a.comm.rank(), -1}); }},
+    {{"twice"}, [](auto& a) { (void)a.comm.subgroup({a.comm.rank(), a.comm.rank()}); }},
+    {{"ranks"}, [](auto& a) { (void)a.comm.subgroup({(a.comm.rank() + 1) % 3}); }},
+    {{"ranks"}, [](auto& a) { (void)a.comm.subgroup(Ints{}); }},
+};
+// clang-format on
+
+using BadInput = testing::TestWithParam<Job>;
+
+TEST_P(BadInput, IsNamedBeforeAByteIsWrittenAndReleasesThePeers) {
+    run_ranks(GetParam(), [](Communicator& comm, Process& self) {
+        for (int index = 0; const auto& [says, call] : cases) {
+            SCOPED_TRACE(testing::Message() << "case " << index);
+            const int culprit = index++ % 3;
+            auto group = comm.split(0);
+            self.sync();
+            Arguments arguments{group};
+            if (comm.rank() == culprit) {
+                const auto error = error_of([&, spoil = call] { spoil(arguments); });
+                for (const auto& words : says) {
+                    EXPECT_THAT(error, Is(ErrorCode::invalid_argument, ": .*" + words));
+                }
+                EXPECT_EQ(std::ranges::count(arguments.recv, guard), std::ssize(arguments.recv));
+            }
+            // The culprit's next call must not pair with the others' current one.
+            EXPECT_THAT(error_of([&] { Arguments{group}.packed(); }),
+                        Is(ErrorCode::invalid_argument, says[0],
+                           comm.rank() != culprit ? std::optional(culprit) : std::nullopt));
+        }
+        exercise_all(comm);
+    });
+}
+
+TEST_P(BadInput, ToAllocateLeavesTheCommunicatorUsable) {
+    run_ranks(GetParam(), [](Communicator& comm) {
+        const auto refused = testing::AnyOf(Is(ErrorCode::invalid_argument, "allocate"),
+                                            Is(ErrorCode::out_of_resources, "allocate"));
+        EXPECT_THAT(error_of([&] { (void)comm.allocate<double>(huge); }), refused);
+        EXPECT_THAT(error_of([&] { (void)comm.allocate<char>(SIZE_MAX); }), refused);
+        EXPECT_TRUE(comm.allocate<double>(0).empty());
+        exercise(comm, {.bytes = 100});
+    });
+}
+
+TEST_P(BadInput, IsNotSeenInBlocksThatAreSentTwice) {
+    run_ranks(GetParam(), [](Communicator& comm) {
+        Arguments arguments{.comm = comm, .send = {comm.rank(), 9}, .send_offsets = {0, 0, 0}};
+        arguments.placed();
+        EXPECT_EQ(arguments.recv, (Ints{0, 9, 1, 9, 2, 9}));
+    });
+}
+
+INSTANTIATE_TEST_SUITE_P(, BadInput, testing::ValuesIn(jobs(every_wiring, {3})),
+                         testing::PrintToStringParamName());
+
+TEST(BadSetting, IsNamedWithItsValue) {
+    run_processes({.size = 1, .environment = {"FARO_TIMEOUT=soon"}}, [](Process& self) {
+        EXPECT_THAT(error_of([&] { (void)join(self); }),
+                    Is(ErrorCode::invalid_argument, "FARO_TIMEOUT.*soon"));
+        EXPECT_EQ(join(self, Options{}.set("timeout", "30s")).size(), 1);
+    });
+}
+
+}  // namespace
+}  // namespace faro::test

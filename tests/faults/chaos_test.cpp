@@ -1,0 +1,106 @@
+// A random rank is killed, stopped or cut off at a random moment of a random program.
+//
+//   CHAOS_ROUNDS=1000 CHAOS_SEED=1 build/tests/faults-test --gtest_filter='Chaos.*'
+//
+// Round k has seed CHAOS_SEED + k, which a failure prints.
+#include "tests/faults/survival.hpp"
+
+#include <deque>
+#include <thread>
+
+namespace faro::test {
+namespace {
+
+enum class Fault { kill, stop, cut };
+
+struct Plan {
+    Job job;
+    Fault fault = Fault::kill;
+    int victim = 0;
+    std::chrono::microseconds delay{};
+    std::size_t largest_block = 0;
+    std::uint64_t program = 0;
+
+    /// Whether a rank ends up on the victim's side of the fault.
+    [[nodiscard]] bool strikes(int rank) const {
+        return fault == Fault::cut ? job.host_of(rank) == job.host_of(victim) : rank == victim;
+    }
+};
+
+Plan draw_plan(std::uint64_t seed, const std::vector<Wiring>& wirings, bool have_hosts) {
+    Random random(seed);
+    Plan plan;
+    plan.job.wiring = wirings.at(random() % wirings.size());
+    plan.job.size = 2 + static_cast<int>(random() % 5);
+    // Silence takes a timeout to notice, so it is drawn less often than death.
+    const auto roll = random() % 10;
+    if (roll < 2) plan.fault = Fault::stop;
+    if (roll > 6 && plan.job.on_hosts()) plan.fault = Fault::cut;
+    if (plan.fault != Fault::kill) plan.job.environment = {"FARO_PEER_TIMEOUT=1500ms"};
+    // On a test host, what a job leaves behind cannot be another program's.
+    if (have_hosts && !plan.job.on_hosts()) plan.job.hosts.assign(plan.job.size, 0);
+    plan.victim = static_cast<int>(random() % plan.job.size);
+    plan.delay = std::chrono::microseconds(random() % (std::uint64_t{64} << random() % 10));
+    plan.largest_block = std::size_t{64} << random() % 15;
+    plan.program = random();
+    return plan;
+}
+
+/// Calls collectives, some of them at once, on `comm` and on copies of it, until one throws.
+[[noreturn]] void run_program(Communicator& comm, std::optional<Communicator>& copy,
+                              const Plan& plan) {
+    Random random(plan.program);
+    for (;;) {
+        if (random() % 16 == 0) copy = comm.split(0);
+        std::deque<Trial> open;
+        for (auto count = 1 + random() % 3; count > 0; --count) {
+            auto& group = random() % 2 == 0 && copy ? *copy : comm;
+            open.emplace_back(group, Call::draw(random, plan.largest_block));
+        }
+        for (auto& trial : open) trial.finish();
+    }
+}
+
+void play(Communicator& comm, Process& self, const Plan& plan) {
+    const std::jthread trouble([&] {
+        if (self.rank() != plan.victim) return;
+        std::this_thread::sleep_for(plan.delay);
+        if (plan.fault == Fault::kill) self.die();
+        plan.fault == Fault::stop ? self.stop() : self.cut(plan.job.host_of(plan.victim));
+    });
+    std::optional<Communicator> copy;
+    const auto error = error_of([&] { run_program(comm, copy, plan); });
+    const auto on_my_side = [&](int rank) {
+        return plan.strikes(rank) == plan.strikes(self.rank());
+    };
+    ASSERT_THAT(error, Is(ErrorCode::peer_lost));
+    EXPECT_FALSE(on_my_side(error->peer().value())) << error->what();
+    shrink_to(comm, ranks_where(comm.size(), on_my_side));
+}
+
+std::uint64_t setting(const char* variable, std::uint64_t otherwise) {
+    const char* text = std::getenv(variable);
+    return text != nullptr ? std::stoull(text) : otherwise;
+}
+
+TEST(Chaos, EndsInAnErrorThatNamesTheVictimAndLeavesNothing) {
+    auto wirings = process_wirings;
+    std::erase_if(wirings, [](Wiring wiring) { return why_not({.wiring = wiring}).has_value(); });
+    const bool have_hosts = !why_no_hosts();
+    const TemporaryDirectory directory;
+    const auto first = setting("CHAOS_SEED", 1);
+    for (auto seed = first; seed < first + setting("CHAOS_ROUNDS", 25); ++seed) {
+        auto plan = draw_plan(seed, wirings, have_hosts);
+        plan.job.environment.push_back("TMPDIR=" + directory.path());
+        constexpr std::array verbs{"kills", "stops", "cuts off"};
+        SCOPED_TRACE(testing::Message()
+                     << "CHAOS_SEED=" << seed << " "
+                     << verbs.at(static_cast<std::size_t>(plan.fault)) << " rank " << plan.victim);
+        run_ranks(plan.job, [&](Communicator& comm, Process& self) { play(comm, self, plan); });
+    }
+    if (!have_hosts) return;
+    for (const int host : {0, 1, 2}) EXPECT_EQ(litter(Hosts::shared(3), host, directory), "");
+}
+
+}  // namespace
+}  // namespace faro::test

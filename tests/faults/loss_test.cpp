@@ -1,0 +1,262 @@
+// Ranks that die, fall silent, leave or come late are named, and the others can go on.
+#include "tests/faults/survival.hpp"
+#include "tests/support/sandbox.hpp"
+
+#include <linux/seccomp.h>
+#include <sys/syscall.h>
+
+#include <thread>
+
+namespace faro::test {
+namespace {
+
+using testing::ContainsRegex;
+
+std::vector<int> all_but(int size, int lost) {
+    return ranks_where(size, [&](int rank) { return rank != lost; });
+}
+
+/// Runs alltoall until `fault`, on another thread of the victim, ends it. Checks that the receive
+/// buffer is left alone from then on.
+std::optional<Error> interrupt(Communicator& comm, Process& self, std::size_t block, int victim,
+                               const Stopwatch& stopwatch, const std::function<void()>& fault) {
+    const std::vector<char> send(block * comm.size(), 1);
+    std::vector<char> recv(send.size());
+    comm.alltoall(send, recv);
+    self.sync();
+    const std::jthread trouble([&] {
+        std::this_thread::sleep_for(3ms);
+        if (comm.rank() != victim) return;
+        stopwatch.start();
+        fault();
+    });
+    auto error = error_in_time([&] { comm.alltoall(send, recv); });
+    if (comm.rank() != victim) stopwatch.stop();
+    std::ranges::fill(recv, 0);
+    std::this_thread::sleep_for(20ms);
+    EXPECT_EQ(std::ranges::count(recv, 1), 0) << "written after the call threw";
+    return error;
+}
+
+using Killed = testing::TestWithParam<Job>;
+
+TEST_P(Killed, InACollectiveIsNamedAndSurvivorsGoOn) {
+    const Stopwatch stopwatch;
+    for (const auto& [victim, block] : {std::pair{0, 8UL}, {3, 8UL}, {0, 2 * MiB}, {3, 2 * MiB}}) {
+        run_ranks(GetParam(), [&, victim = victim, block = block](Communicator& comm,
+                                                                  Process& self) {
+            const auto error = interrupt(comm, self, block, victim, stopwatch, [&] { self.die(); });
+            EXPECT_THAT(error, IsLoss(self, victim));
+            EXPECT_THAT(error_of([&] { comm.barrier(); }), IsLoss(self, victim));
+            shrink_to(comm, all_but(comm.size(), victim));
+        });
+    }
+}
+
+TEST_P(Killed, WhileIdleFailsOnlyItsOwnGroups) {
+    const Stopwatch stopwatch;
+    run_ranks(GetParam(), [&](Communicator& comm, Process& self) {
+        auto part = comm.split(comm.rank() % 2);
+        self.sync();
+        if (comm.rank() == 3) {
+            stopwatch.start();
+            self.die();
+        }
+        auto request = comm.start_barrier();
+        EXPECT_THAT(error_of([&] { request.wait(); }), IsLoss(self, 3));
+        stopwatch.stop();
+        if (comm.rank() == 1) {
+            EXPECT_THAT(error_in_barriers(part), Is(ErrorCode::peer_lost, "rank 1", 1));
+        } else {
+            exercise_all(part);
+        }
+    });
+}
+
+TEST_P(Killed, DuringShrinkIsLeftOutToo) {
+    // Rank 1 would lead the agreement once rank 0 is gone, and rank 4 would follow.
+    for (const int second : {1, 4}) {
+        for (const auto delay : {0us, 300us}) {
+            run_ranks(GetParam(), [&](Communicator& comm, Process& self) {
+                if (comm.rank() == 0) self.die();
+                EXPECT_THAT(error_in_barriers(comm), IsLoss(self, 0));
+                self.sync();
+                const std::jthread trouble([&] {
+                    std::this_thread::sleep_for(delay);
+                    if (self.rank() == second) self.die();
+                });
+                auto survivors = comm.shrink();
+                const auto members = survivors.parent_ranks();
+                const auto views = self.allgather(testing::PrintToString(members));
+                EXPECT_EQ(views[2], views[3]);
+                if (self.rank() == second) return;
+                // It may have died only after it had agreed.
+                if (members.size() == 4) {
+                    EXPECT_THAT(error_in_barriers(survivors),
+                                Is(ErrorCode::peer_lost, ".", second - 1));
+                    survivors = survivors.shrink();
+                }
+                std::vector<int> left(3);
+                survivors.allgather(std::array{self.rank()}, left);
+                EXPECT_EQ(left,
+                          ranks_where(5, [&](int rank) { return rank != 0 && rank != second; }));
+            });
+        }
+    }
+}
+
+TEST_P(Killed, DuringStartUpIsNamed) {
+    // The system calls mark the first step, the hand-over between local ranks, and the last.
+    static const Process* doomed = nullptr;
+    static const Stopwatch* timing = nullptr;
+    const Stopwatch stopwatch;
+    for (const int victim : {0, 3}) {
+        for (const long call : {SYS_memfd_create, SYS_process_vm_readv, SYS_eventfd2}) {
+            auto job = GetParam();
+            job.environment = {"FARO_TOKEN=secret"};
+            const auto store =
+                (job.on_hosts() ? "host1:" : "127.0.0.1:") + std::to_string(free_port());
+            run_processes(job, [&](Process& self) {
+                if (self.rank() == victim) {
+                    doomed = &self;
+                    timing = &stopwatch;
+                    std::signal(SIGSYS, [](int) {
+                        timing->start();
+                        doomed->die();
+                    });
+                    filter_system_calls({call}, SECCOMP_RET_TRAP);
+                }
+                const auto error = error_of(
+                    [&] { Communicator::from_store(store, self.rank(), self.size()).barrier(); });
+                stopwatch.stop();
+                EXPECT_THAT(error,
+                            Is(ErrorCode::peer_lost, "rank " + std::to_string(victim), victim))
+                    << "killed at system call " << call;
+            });
+        }
+    }
+}
+
+INSTANTIATE_TEST_SUITE_P(, Killed, testing::ValuesIn(jobs(process_wirings, {5})),
+                         testing::PrintToStringParamName());
+
+constexpr auto peer_timeout = 1500ms;
+
+Job impatient(Job job) {
+    job.environment = {"FARO_PEER_TIMEOUT=" + std::to_string(peer_timeout.count()) + "ms"};
+    return job;
+}
+
+using Silent = testing::TestWithParam<Job>;
+
+TEST_P(Silent, IsLostWhenStoppedButNotWhenBusy) {
+    const Stopwatch stopwatch;
+    run_ranks(impatient(GetParam()), [&](Communicator& comm, Process& self) {
+        if (comm.rank() == 1) std::this_thread::sleep_for(peer_timeout * 4 / 3);
+        comm.barrier();
+        const auto error = interrupt(comm, self, 1 * MiB, 1, stopwatch, [&] { self.stop(); });
+        if (comm.rank() == 1) {
+            // Resumed, it must neither hang nor rejoin those who went on without it.
+            ASSERT_THAT(error, Is(ErrorCode::peer_lost));
+            (void)error_of([&] { EXPECT_EQ(comm.shrink().size(), 1); });
+            return;
+        }
+        EXPECT_THAT(error, IsLoss(self, 1, "FARO_PEER_TIMEOUT"));
+        auto survivors = shrink_to(comm, all_but(comm.size(), 1));
+        if (comm.rank() == 0) self.signal(1, SIGCONT);
+        exercise_all(survivors);
+    });
+}
+
+INSTANTIATE_TEST_SUITE_P(, Silent, testing::ValuesIn(jobs(process_wirings, {4})),
+                         testing::PrintToStringParamName());
+
+using CutOff = testing::TestWithParam<Job>;
+
+TEST_P(CutOff, EachSideLosesTheOther) {
+    const Stopwatch stopwatch;
+    run_ranks(impatient(GetParam()), [&](Communicator& comm, Process& self) {
+        const auto error = interrupt(comm, self, 1 * MiB, 1, stopwatch, [&] { self.cut(1); });
+        const auto side = [&](int rank) { return self.job().host_of(rank) == 1; };
+        ASSERT_THAT(error, Is(ErrorCode::peer_lost));
+        EXPECT_NE(side(error->peer().value()), side(comm.rank())) << error->what();
+        shrink_to(comm, ranks_where(comm.size(),
+                                    [&](int rank) { return side(rank) == side(comm.rank()); }));
+    });
+}
+
+INSTANTIATE_TEST_SUITE_P(, CutOff, testing::ValuesIn(jobs({Wiring::mixed, Wiring::mixed_ucx}, {6})),
+                         testing::PrintToStringParamName());
+
+using Absent = testing::TestWithParam<Job>;
+
+TEST_P(Absent, AfterReturningIsNamedToThoseWhoWait) {
+    const Stopwatch stopwatch;
+    run_ranks(GetParam(), [&](Communicator& comm, Process& self) {
+        // It has not yet exchanged a byte with the others.
+        if (comm.rank() == 3) return stopwatch.start();
+        EXPECT_THAT(error_of([&] { comm.barrier(); }), IsLoss(self, 3));
+        stopwatch.stop();
+        auto survivors = shrink_to(comm, {0, 1, 2, 4});
+        const auto error = error_of([&] {
+            auto group = survivors.split(0);
+            if (group.rank() == 0) throw Error(ErrorCode::system, "the application's own");
+            group.barrier();
+        });
+        if (comm.rank() != 0) {
+            EXPECT_THAT(error, Is(ErrorCode::peer_lost, "rank 0", 0));
+        }
+        survivors.barrier();
+    });
+}
+
+TEST_P(Absent, AfterFinishingFirstHarmsNobody) {
+    for (const auto bytes : {std::size_t{8}, 100 * KiB, 4 * MiB}) {
+        run_ranks(GetParam(), [&](Communicator& comm, Process& self) {
+            auto part = comm.split(comm.rank() == 0 ? 0 : 1);
+            std::vector<char> values(bytes, comm.rank() == 0 ? 1 : 0);
+            comm.broadcast(values, 0);
+            EXPECT_EQ(std::ranges::count(values, 1), std::ssize(values));
+            if (comm.rank() == 0) {
+                // With its communicators still alive, as a program's globals would be.
+                if (bytes > 8 && self.job().wiring != Wiring::threads) std::exit(0);
+                return;
+            }
+            self.sync();
+            exercise(part, {Kind::alltoallv, bytes / 16, 1});
+        });
+    }
+}
+
+TEST_P(Absent, ForLongIsWarnedOfThenTimedOutAndCostsLittleToAwait) {
+    auto job = GetParam();
+    job.environment = {"FARO_LATE_WARNING=700ms", "FARO_TIMEOUT=1s"};
+    job.allowed_warnings = "barrier #2 has waited";
+    const auto outcome = run_ranks(job, [](Communicator& comm, Process& self) {
+        self.sync();
+        comm.barrier();
+        if (comm.rank() != 3) {
+            const auto start = Clock::now();
+            const auto used = processor_time();
+            EXPECT_THAT(error_of([&] { comm.barrier(); }),
+                        Is(ErrorCode::timeout, "FARO_TIMEOUT.*rank 3", 3));
+            const int ranks_here = self.job().wiring == Wiring::threads ? comm.size() : 1;
+            const double share =
+                1.0 * (processor_time() - used) / (Clock::now() - start) / ranks_here;
+            EXPECT_LT(share, 0.02);
+            std::fprintf(stderr, "waiting took %.2f%% of a core\n", 100 * share);
+        }
+        self.sync();
+        shrink_to(comm, {0, 1, 2, 3, 4});
+    });
+    if (outcome.skipped) return;
+    EXPECT_THAT(outcome.output,
+                ContainsRegex("warning: barrier #2 [^\n]* rank 3[^\n]* barrier #1"));
+    std::cout << outcome.output;
+}
+
+INSTANTIATE_TEST_SUITE_P(, Absent, testing::ValuesIn(jobs(every_wiring, {5})),
+                         testing::PrintToStringParamName());
+
+}  // namespace
+}  // namespace faro::test
