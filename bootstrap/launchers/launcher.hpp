@@ -16,11 +16,6 @@ namespace faro {
 [[nodiscard]] std::unique_ptr<Bootstrap> join_through_pmix(Settings& settings);
 [[nodiscard]] std::unique_ptr<Bootstrap> join_under_srun(Settings& settings);
 
-/// Whether this process has an MPI library, and whether the program has called MPI_Init.
-enum class MpiState { absent, loaded, running, finalized };
-[[nodiscard]] MpiState mpi_state();
-[[noreturn]] void refuse_after_mpi_finalize();
-
 inline constexpr std::string_view other_ways_in =
     "call MPI_Init first, or set FARO_STORE, FARO_RANK and FARO_SIZE";
 

@@ -3,6 +3,7 @@
 //
 // libfaro links no MPI. It finds the program's by name, and knows the two binary interfaces that
 // nearly all share: Open MPI's, and MPICH's (also Intel MPI, Cray MPICH and MVAPICH).
+#include "bootstrap/launchers/mpi.hpp"
 #include "bootstrap/launchers/conversation.hpp"
 #include "bootstrap/launchers/launcher.hpp"
 #include "lib/base/error.hpp"
@@ -11,6 +12,7 @@
 #include <link.h>
 
 #include <algorithm>
+#include <cstdlib>
 
 namespace faro {
 namespace {
@@ -97,6 +99,18 @@ std::unique_ptr<Bootstrap> join_world(Handle world, Handle byte, Settings& setti
     return join_by_invitation(seat, {broadcast}, settings);
 }
 
+struct OwnSession {
+    Birthplace birthplace;
+    void* handle = nullptr;
+};
+
+/// After a failure mpirun ends the job anyway, and finalizing might wait for other ranks.
+void finalize_at_exit(int status, void* own) {
+    auto& session = *static_cast<OwnSession*>(own);
+    auto* finalize = reinterpret_cast<int (*)(void**)>(find_symbol("MPI_Session_finalize"));
+    if (status == 0 && !session.birthplace.forked()) finalize(&session.handle);
+}
+
 }  // namespace
 
 MpiState mpi_state() {
@@ -112,6 +126,17 @@ MpiState mpi_state() {
 void refuse_after_mpi_finalize() {
     fail(ErrorCode::unsupported,
          "MPI_Finalize has closed the connection to the launcher; call from_environment before it");
+}
+
+void let_open_mpi_connect_first() {
+    static OwnSession session;
+    void* no_info = find_symbol("ompi_mpi_info_null");
+    if (session.handle != nullptr || no_info == nullptr ||
+        find_symbol("MPI_Session_init") == nullptr || mpi_state() != MpiState::loaded) {
+        return;
+    }
+    call("MPI_Session_init", no_info, find_symbol("ompi_mpi_errors_return"), &session.handle);
+    on_exit(finalize_at_exit, &session);
 }
 
 std::unique_ptr<Bootstrap> join_through_mpi(Settings& settings) {

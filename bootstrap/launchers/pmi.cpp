@@ -2,6 +2,7 @@
 // MPI's mpirun and `srun --mpi=pmi2` speak it.
 #include "bootstrap/launchers/conversation.hpp"
 #include "bootstrap/launchers/launcher.hpp"
+#include "bootstrap/launchers/mpi.hpp"
 #include "lib/base/error.hpp"
 
 #include <fcntl.h>

@@ -1,6 +1,7 @@
 // Start-up under Open MPI's mpirun, `srun --mpi=pmix`, and other launchers that speak PMIx.
 #include "bootstrap/launchers/conversation.hpp"
 #include "bootstrap/launchers/launcher.hpp"
+#include "bootstrap/launchers/mpi.hpp"
 #include "bootstrap/launchers/pmix_module.hpp"
 #include "lib/base/error.hpp"
 #include "lib/base/module.hpp"
@@ -30,6 +31,7 @@ std::unique_ptr<Bootstrap> join_with_module(Settings& settings) {
     const auto& pmix = load_pmix();
     static std::mutex session_mutex;
     const std::lock_guard lock(session_mutex);
+    let_open_mpi_connect_first();
 
     Seat seat{"PMIx"};
     int ranks_here = 0;
