@@ -14,3 +14,17 @@ if pmix_dep.found()
     install_dir: module_dir,
   )
 endif
+
+ucx_module = []
+if ucx_dep.found()
+  ucx_module = shared_module(
+    'ucx',
+    ucx_module_sources,
+    name_prefix: '',
+    dependencies: [core_dep, ucx_dep],
+    # It takes a few helpers from the core, and must not export what comes with them.
+    link_args: '-Wl,--exclude-libs,ALL',
+    install: true,
+    install_dir: module_dir,
+  )
+endif

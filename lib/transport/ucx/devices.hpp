@@ -1,0 +1,23 @@
+// Which devices UCX may use. Left alone it listens on all of them, and checks nobody's identity.
+#pragma once
+
+#include "lib/base/address.hpp"
+#include "lib/transport/transport.hpp"
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace faro::ucx {
+
+struct Devices {
+    /// A value for UCX_NET_DEVICES.
+    std::string names;
+    /// The network interface among them, if faro chose one.
+    std::optional<Interface> interface;
+};
+
+/// The alternatives to offer to the other ranks, best first. Never empty: throws with the reason.
+[[nodiscard]] std::vector<Devices> usable_devices(const NetworkSetup& setup, bool for_rdma);
+
+}  // namespace faro::ucx

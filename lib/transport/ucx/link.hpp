@@ -1,0 +1,150 @@
+// The ordered stream of messages and transfers between this rank and one peer.
+#pragma once
+
+#include "lib/transport/transport.hpp"
+
+#include <ucp/api/ucp.h>
+
+#include <list>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace faro::ucx {
+
+/// Everything travels as an active message with this id. A tag receive cannot be stopped once it
+/// is matched, and goes on writing its buffer after the endpoint was closed.
+inline constexpr unsigned message_id = 0;
+
+/// Precedes a message, or one piece of a transfer.
+struct Header {
+    std::uint32_t job = 0;
+    std::uint32_t sender = 0;
+    /// Counts from 1, since UCX does not promise order.
+    std::uint64_t number = 0;
+    Tag tag;
+    /// The whole transfer's, or 0 for a message.
+    std::uint64_t size = 0;
+    /// A piece's offset. For a message, the number up to which pieces must have landed before it.
+    std::uint64_t mark = 0;
+};
+
+class Link;
+
+/// What all links of one rank share.
+struct Hub {
+    Sink& sink;
+    std::uint32_t job;
+    std::uint32_t rank;
+    ucp_worker_h worker = nullptr;
+    /// Links that await advance().
+    std::vector<Link*> stirred{};
+};
+
+/// UCX's callbacks only take notes here. Whatever calls UCX in turn waits for advance().
+class Link {
+public:
+    Link(Hub& hub, int peer, std::string address)
+        : hub_(hub), peer_(peer), address_(std::move(address)) {}
+    Link(const Link&) = delete;
+    Link& operator=(const Link&) = delete;
+
+    /// Fails the remaining transfers. The worker must be gone by now.
+    ~Link();
+
+    void send(Tag tag, ByteView message);
+    void start(Transfer& transfer);
+    void cancel(Transfer& transfer);
+
+    /// The active-message callback, for what this peer sent.
+    ucs_status_t receive(const Header& header, void* data, std::size_t length, bool rendezvous);
+    void advance();
+
+    /// Stops listening, and lets what was sent leave. idle() says when it has.
+    void flush();
+    void cut();
+
+    [[nodiscard]] bool connected() const noexcept { return endpoint_ != nullptr; }
+    [[nodiscard]] bool idle() const noexcept { return leaving_.empty() && landing_.empty(); }
+
+private:
+    /// A transfer under way, in either direction.
+    struct Flow {
+        Transfer* transfer;
+        /// Bytes handed to UCX, or copied.
+        std::size_t issued = 0;
+        /// Pieces whose memory UCX may still touch.
+        int in_flight = 0;
+        bool failed = false;
+        std::uint64_t last_number = 0;
+
+        [[nodiscard]] bool wants_more() const { return !failed && issued < transfer->data.size(); }
+    };
+
+    /// A request that UCX has yet to complete, with the memory that it needs until then.
+    struct Operation {
+        Link* link = nullptr;
+        Header header;
+        Flow* flow = nullptr;
+        Bytes message;
+        bool finished = false;
+    };
+
+    /// What came before its turn, or waits to be fetched.
+    struct Arrival {
+        Header header;
+        std::size_t length = 0;
+        Bytes bytes;
+        /// UCX's handle on a piece that is still with the sender.
+        void* rendezvous = nullptr;
+    };
+
+    struct Ending {
+        Parting how;
+        std::string reason;
+    };
+
+    [[nodiscard]] bool connect();
+    void stir();
+    void end(Parting how, std::string reason);
+    void lose(ucs_status_t status);
+    void deafen();
+
+    Operation& enlist(std::list<Operation>& list, const Header& header, Flow* flow);
+    void track(Operation& operation, ucs_status_ptr_t request);
+    void finish(Operation& operation, ucs_status_t status);
+    static void on_complete(void* request, ucs_status_t status, void* operation) noexcept;
+    void post(Operation& operation, ByteView payload, std::uint32_t protocol);
+    void send_pieces();
+
+    [[nodiscard]] bool in_turn(const Header& header) const;
+    [[nodiscard]] Flow* flow_for(const Header& header);
+    void take_eager(const Header& header, ByteView piece);
+    void fetch(const Arrival& arrival);
+    void take_arrivals();
+    void settle();
+
+    Hub& hub_;
+    int peer_;
+    std::string address_;
+    ucp_ep_h endpoint_ = nullptr;
+    bool stirred_ = false;
+    bool deaf_ = false;
+    bool closed_ = false;
+    std::optional<Ending> ending_;
+
+    std::uint64_t last_sent_ = 0;
+    /// The last piece of any transfer that the caller has seen done.
+    std::uint64_t last_done_ = 0;
+    std::size_t bytes_in_flight_ = 0;
+    std::list<Flow> outbound_;
+    std::list<Operation> leaving_;
+
+    std::uint64_t last_taken_ = 0;
+    std::map<std::uint64_t, Arrival> arrivals_;
+    std::list<Flow> inbound_;
+    std::list<Operation> landing_;
+};
+
+}  // namespace faro::ucx

@@ -1,0 +1,216 @@
+// The UCX transport: one worker, and a link for each peer.
+#include "lib/base/module.hpp"
+
+#include "lib/base/clock.hpp"
+#include "lib/transport/ucx/card.hpp"
+#include "lib/transport/ucx/devices.hpp"
+#include "lib/transport/ucx/link.hpp"
+#include "lib/transport/ucx/remarks.hpp"
+#include "lib/transport/ucx/ucx.hpp"
+#include "lib/transport/ucx/worker.hpp"
+
+#include <sys/resource.h>
+#include <ucs/debug/debug.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <thread>
+
+namespace faro::ucx {
+namespace {
+
+/// How long closing waits for messages to leave, and then for UCX to give up the rest.
+constexpr Duration linger = 500ms;
+
+// One failed accept closes UCX's listener for good, and says nothing to the peer that called.
+void check_descriptor_limit(std::size_t workers, std::size_t tcp_peers) {
+    constexpr std::size_t per_worker = 16;
+    // Two ranks that call each other at once hold two sockets for a while.
+    constexpr std::size_t per_peer = 2;
+    std::error_code unknown;
+    const std::size_t open =
+        std::distance(std::filesystem::directory_iterator("/proc/self/fd", unknown), {});
+    const std::size_t needed = open + workers * per_worker + tcp_peers * per_peer;
+    rlimit limit{};
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0 && needed > limit.rlim_cur) {
+        fail(ErrorCode::out_of_resources,
+             "UCX needs up to {} open descriptors, but the limit (RLIMIT_NOFILE) is {}; raise it "
+             "with `ulimit -n`",
+             needed, limit.rlim_cur);
+    }
+}
+
+// Keeps out a job that happens upon a port which one of its own ranks once had. It is no defence
+// against a hostile network.
+std::uint32_t job_number(const Secret& key) {
+    return Reader(sign(key, as_bytes("ucx job"))).get<std::uint32_t>();
+}
+
+class UcxTransport final : public NetworkTransport {
+public:
+    UcxTransport(const NetworkSetup& setup, bool for_rdma, Sink& sink)
+        : hub_{sink, job_number(setup.key), static_cast<std::uint32_t>(setup.rank)},
+          card_{segments_in_force(), {}} {
+        const auto alternatives = usable_devices(setup, for_rdma);
+        check_descriptor_limit(alternatives.size(), for_rdma ? 0 : setup.size - 1);
+        std::exception_ptr first_error;
+        for (const Devices& devices : alternatives) {
+            try {
+                offer(devices, !for_rdma);
+            } catch (const Error&) {
+                if (!first_error) first_error = std::current_exception();
+            }
+        }
+        if (workers_.empty()) std::rethrow_exception(first_error);
+    }
+
+    ~UcxTransport() override {
+        const Remarks remarks;
+        for (const auto& link : links_) link->flush();
+        wait_until_idle();
+        for (const auto& link : links_) link->cut();
+        wait_until_idle();
+        workers_.clear();
+    }
+
+    std::string card() const override { return card_.encode(); }
+
+    void introduce(std::vector<std::string> blobs) override {
+        const Remarks remarks;
+        std::vector<Card> cards;
+        for (const auto& blob : blobs) cards.push_back(Card::decode(blob));
+        check_segments(cards);
+        const auto chosen = choose_offers(cards);
+        std::swap(workers_.front(), workers_.at(chosen.at(hub_.rank)));
+        workers_.resize(1);
+        hub_.worker = worker().get();
+        // Callbacks add to it, and must not fail.
+        hub_.stirred.reserve(cards.size());
+        for (std::size_t rank = 0; rank < cards.size(); ++rank) {
+            auto& offers = cards[rank].offers;
+            links_.push_back(std::make_unique<Link>(
+                hub_, static_cast<int>(rank),
+                offers.empty() ? "" : std::move(offers[chosen[rank]].worker_address)));
+        }
+        ucp_am_handler_param_t handler{};
+        handler.field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_FLAGS |
+                             UCP_AM_HANDLER_PARAM_FIELD_CB | UCP_AM_HANDLER_PARAM_FIELD_ARG;
+        handler.id = message_id;
+        handler.flags = UCP_AM_FLAG_WHOLE_MSG;
+        handler.cb = on_arrival;
+        handler.arg = this;
+        worker().check(ucp_worker_set_am_recv_handler(hub_.worker, &handler));
+    }
+
+    std::string describe() const override { return worker().describe(); }
+
+    void send(int peer, Tag tag, ByteView message) override {
+        act(peer, [&](Link& link) { link.send(tag, message); });
+    }
+    void start(Transfer& transfer) override {
+        act(transfer.peer, [&](Link& link) { link.start(transfer); });
+    }
+    void cancel(Transfer& transfer) override {
+        act(transfer.peer, [&](Link& link) { link.cancel(transfer); });
+    }
+    void cut(int peer) override {
+        act(peer, [](Link& link) { link.cut(); });
+    }
+
+    bool poll(int /*expected*/) override {
+        const Remarks remarks;
+        armed_ = false;
+        const bool progressed = ucp_worker_progress(worker().get()) > 0;
+        return advance() || progressed;
+    }
+
+    bool arm() override {
+        // UCX signals only what happens after it has run out of work.
+        if (poll(-1)) return false;
+        const Remarks remarks;
+        armed_ = ucp_worker_arm(worker().get()) == UCS_OK;
+        return armed_;
+    }
+
+    int descriptor() const override { return worker().descriptor(); }
+    bool connected(int peer) const override { return links_.at(peer)->connected(); }
+
+private:
+    [[nodiscard]] const Worker& worker() const { return *workers_.front(); }
+
+    void offer(const Devices& devices, bool with_tcp) {
+        auto worker = std::make_unique<Worker>(devices.names, with_tcp, card_.segments);
+        const Interface interface = devices.interface.value_or(Interface{});
+        card_.offers.push_back(
+            {interface.address, static_cast<std::uint32_t>(interface.prefix), worker->address()});
+        workers_.push_back(std::move(worker));
+    }
+
+    template <class Action>
+    void act(int peer, const Action& action) {
+        const Remarks remarks;
+        Link& link = *links_.at(peer);
+        action(link);
+        advance();
+        // Another thread may be asleep, and UCX does not wake it for work that a call left behind.
+        if (armed_ && !link.idle()) {
+            armed_ = false;
+            ucp_worker_signal(hub_.worker);
+        }
+    }
+
+    bool advance() {
+        const bool any = !hub_.stirred.empty();
+        while (!hub_.stirred.empty()) {
+            Link* link = hub_.stirred.back();
+            hub_.stirred.pop_back();
+            link->advance();
+        }
+        return any;
+    }
+
+    void wait_until_idle() {
+        const Instant deadline = Clock::now() + linger;
+        while (!std::ranges::all_of(links_, &Link::idle) && Clock::now() < deadline) {
+            if (!poll(-1)) std::this_thread::sleep_for(100us);
+        }
+    }
+
+    static ucs_status_t on_arrival(void* self, const void* raw_header, std::size_t header_length,
+                                   void* data, std::size_t length,
+                                   const ucp_am_recv_param_t* about) noexcept {
+        auto& transport = *static_cast<UcxTransport*>(self);
+        Header header;
+        if (header_length != sizeof header) return UCS_OK;
+        std::memcpy(&header, raw_header, sizeof header);
+        if (header.job != transport.hub_.job || header.sender >= transport.links_.size()) {
+            return UCS_OK;
+        }
+        try {
+            const bool rendezvous = (about->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) != 0;
+            return transport.links_[header.sender]->receive(header, data, length, rendezvous);
+        } catch (...) {
+            transport.hub_.sink.broke(current_error());
+            return UCS_OK;
+        }
+    }
+
+    Hub hub_;
+    Card card_;
+    std::vector<std::unique_ptr<Link>> links_;
+    /// One for each offer on the card, until introduce() keeps the chosen one.
+    std::vector<std::unique_ptr<Worker>> workers_;
+    bool armed_ = false;
+};
+
+std::unique_ptr<NetworkTransport> open(const NetworkSetup& setup, bool for_rdma, Sink& sink) {
+    divert_log();
+    return std::make_unique<UcxTransport>(setup, for_rdma, sink);
+}
+
+constexpr UcxModule entry{open, ucs_debug_disable_signal};
+
+}  // namespace
+}  // namespace faro::ucx
+
+extern "C" FARO_API const faro::Module faro_module{FARO_VERSION, &faro::ucx::entry};

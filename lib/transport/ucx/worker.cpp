@@ -1,0 +1,118 @@
+#include "lib/transport/ucx/worker.hpp"
+
+#include <faro/arguments.hpp>
+
+#include "lib/base/error.hpp"
+#include "lib/base/settings.hpp"
+#include "lib/transport/ucx/remarks.hpp"
+
+#include <ucs/sys/string.h>
+
+#include <algorithm>
+#include <optional>
+
+namespace faro::ucx {
+namespace {
+
+/// Each frame costs a system call. UCX's default of 8 KiB gave 0.4-0.6 GB/s over loopback.
+constexpr std::size_t tcp_segment = 256 * KiB;
+
+// UCX reads a TCP setting from UCX_TCP_NAME, or failing that from UCX_NAME.
+std::optional<std::string> tcp_variable(const std::string& name) {
+    const auto value = environment("UCX_TCP_" + name);
+    return value ? value : environment("UCX_" + name);
+}
+
+std::optional<std::size_t> segment_variable(const std::string& name) {
+    const auto text = tcp_variable(name);
+    if (!text) return std::nullopt;
+    std::size_t bytes = 0;
+    if (ucs_str_to_memunits(text->c_str(), &bytes) != UCS_OK || bytes < KiB || bytes > GiB) {
+        fail(ErrorCode::invalid_argument,
+             "UCX_TCP_{} is \"{}\", but must be a size from 1k to 1g, such as 64k", name, *text);
+    }
+    return bytes;
+}
+
+// A setting that this UCX does not know is one that it does not need, so statuses are ignored.
+void configure_tcp(ucp_config_t* config, Segments segments) {
+    unsigned major = 0;
+    unsigned minor = 0;
+    unsigned release = 0;
+    ucp_get_version(&major, &minor, &release);
+    const std::string prefix = major > 1 || minor >= 17 ? "TCP_" : "";
+    const auto set = [&](const std::string& name, const std::string& value) {
+        ucp_config_modify(config, (prefix + name).c_str(), value.c_str());
+    };
+    // Set even when they are the user's, so that no ucx.conf can make our card untrue.
+    set("TX_SEG_SIZE", std::to_string(segments.send));
+    set("RX_SEG_SIZE", std::to_string(segments.receive));
+    // A put lands at whatever address it carries, even after its endpoint was closed.
+    set("PUT_ENABLE", "n");
+    // Otherwise connecting to a host that is down blocks for minutes.
+    if (!tcp_variable("CONN_NB")) set("CONN_NB", "y");
+    // Newer versions pass over a bridge even when it is named, but it may be the only way out.
+    if (!tcp_variable("BRIDGE_ENABLE")) set("BRIDGE_ENABLE", "y");
+}
+
+}  // namespace
+
+Segments segments_in_force() {
+    const auto send = segment_variable("TX_SEG_SIZE");
+    const auto receive =
+        segment_variable("RX_SEG_SIZE").value_or(std::max(tcp_segment, send.value_or(0)));
+    return {send.value_or(std::min(tcp_segment, receive)), receive};
+}
+
+Worker::Worker(std::string devices, bool with_tcp, Segments segments)
+    : devices_(std::move(devices)) {
+    const Remarks remarks;
+    ucp_config_t* config = nullptr;
+    check(ucp_config_read(nullptr, nullptr, &config));
+    const std::unique_ptr<ucp_config_t, decltype(&ucp_config_release)> owner(config,
+                                                                             ucp_config_release);
+    check(ucp_config_modify(config, "NET_DEVICES", devices_.c_str()));
+    // UCX's shared memory cannot report a lost peer, so it would be set up and never used.
+    if (!environment("UCX_TLS")) {
+        check(ucp_config_modify(config, "TLS", with_tcp ? "^sm,self" : "^sm,self,tcp"));
+    }
+    configure_tcp(config, segments);
+
+    ucp_params_t features{};
+    features.field_mask = UCP_PARAM_FIELD_FEATURES;
+    features.features = UCP_FEATURE_AM | UCP_FEATURE_WAKEUP;
+    ucp_context_h context = nullptr;
+    check(ucp_init(&features, config, &context));
+    context_.reset(context);
+
+    ucp_worker_params_t threading{};
+    threading.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
+    threading.thread_mode = UCS_THREAD_MODE_SERIALIZED;
+    ucp_worker_h worker = nullptr;
+    check(ucp_worker_create(context, &threading, &worker));
+    worker_.reset(worker);
+    check(ucp_worker_get_efd(worker, &descriptor_));
+}
+
+std::string Worker::address() const {
+    ucp_worker_attr_t attributes{};
+    attributes.field_mask = UCP_WORKER_ATTR_FIELD_ADDRESS;
+    check(ucp_worker_query(get(), &attributes));
+    std::string address(reinterpret_cast<const char*>(attributes.address),
+                        attributes.address_length);
+    ucp_worker_release_address(get(), attributes.address);
+    return address;
+}
+
+std::string Worker::describe() const {
+    return fmt::format("UCX {} on {}", ucp_get_version_string(), devices_);
+}
+
+void Worker::check(ucs_status_t status) const {
+    if (status == UCS_OK) return;
+    fail(ErrorCode::unsupported,
+         "UCX cannot start on {}: {}; check `ucx_info -d` and the UCX_ variables", devices_,
+         Remarks::explain(status));
+}
+
+}  // namespace faro::ucx

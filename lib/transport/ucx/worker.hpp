@@ -1,0 +1,36 @@
+// A UCX context and its one worker, configured for faro.
+#pragma once
+
+#include "lib/transport/ucx/card.hpp"
+
+#include <ucp/api/ucp.h>
+
+#include <memory>
+#include <string>
+
+namespace faro::ucx {
+
+/// The user's UCX_TCP_TX_SEG_SIZE and UCX_TCP_RX_SEG_SIZE, or our own choice.
+[[nodiscard]] Segments segments_in_force();
+
+class Worker {
+public:
+    /// `devices` is a value for UCX_NET_DEVICES. Throws `unsupported` if UCX cannot use any.
+    Worker(std::string devices, bool with_tcp, Segments segments);
+
+    [[nodiscard]] ucp_worker_h get() const noexcept { return worker_.get(); }
+    [[nodiscard]] int descriptor() const noexcept { return descriptor_; }
+    [[nodiscard]] std::string address() const;
+    [[nodiscard]] std::string describe() const;
+
+    /// Throws unless `status` is UCS_OK.
+    void check(ucs_status_t status) const;
+
+private:
+    std::string devices_;
+    std::unique_ptr<ucp_context, decltype(&ucp_cleanup)> context_{nullptr, ucp_cleanup};
+    std::unique_ptr<ucp_worker, decltype(&ucp_worker_destroy)> worker_{nullptr, ucp_worker_destroy};
+    int descriptor_ = -1;
+};
+
+}  // namespace faro::ucx
