@@ -294,7 +294,7 @@ TEST_P(Contract, ReportsADeathAndFailsItsTransfers) {
         self.process.sync();
         if (self.rank() == 1) self.process.die();
         self.until([&] { return self.partings.contains(1); });
-        EXPECT_EQ(self.partings[1].how, Parting::died);
+        EXPECT_EQ(self.partings[1].how, GetParam().death);
         self.until_ended(*bulk);
         EXPECT_TRUE(bulk->is(State::failed));
 

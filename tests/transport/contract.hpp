@@ -16,6 +16,8 @@ struct Subject {
     std::function<std::unique_ptr<NetworkTransport>(const NetworkSetup&, Sink&)> open;
     /// The ranks' variables, as for change_environment().
     std::vector<std::string> environment{};
+    /// How it reports a killed peer. UCX cannot tell one from a peer that closed.
+    Parting death = Parting::died;
 };
 
 class Contract : public testing::TestWithParam<Subject> {};

@@ -2,7 +2,7 @@ if ucx_dep.found()
   suites += {
     'ucx': {
       'sources': files('card_test.cpp', 'ucx_test.cpp') + ucx_card_source,
-      'dependencies': core_dep,
+      'dependencies': contract_dep,
       'depends': ucx_module,
     },
   }

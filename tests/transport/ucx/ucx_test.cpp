@@ -1,97 +1,54 @@
-// What is peculiar to UCX. The promises common to all transports are tested by the contract.
+// The UCX transport: the common contract, then what is peculiar to UCX.
 #include "lib/transport/ucx/ucx.hpp"
 
-#include "lib/base/settings.hpp"
-#include "tests/support/errors.hpp"
-#include "tests/support/processes.hpp"
+#include "tests/transport/contract.hpp"
 
-#include <poll.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
-
-#include <map>
 
 namespace faro::test {
 namespace {
 
 using State = Transfer::State;
-using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsEmpty;
 using testing::Not;
 
-class Rank final : public Sink {
-public:
-    explicit Rank(Process& self, std::vector<std::string> interfaces = {}, bool loopback = false)
-        : ucx(open_ucx({self.rank(),
-                        self.size(),
-                        {},
-                        loopback || !self.job().on_hosts(),
-                        std::move(interfaces)},
-                       false, *this)) {
-        ucx->introduce(self.allgather(ucx->card()));
-    }
+std::unique_ptr<NetworkTransport> open_forced(const NetworkSetup& setup, Sink& sink) {
+    return open_ucx(setup, false, sink);
+}
 
-    /// Sleeps whenever the transport allows, so a lost wake-up passes the job's deadline.
-    void until(const std::function<bool()>& condition) const {
-        while (!condition()) {
-            if (!ucx->arm() || condition()) continue;
-            pollfd wanted{ucx->descriptor(), POLLIN, 0};
-            ::poll(&wanted, 1, -1);
-        }
-    }
+const Subject forced{open_forced, {"UCX_TLS=tcp", "UCX_NET_DEVICES"}, Parting::gone};
 
-    void greet(int peer) {
-        ucx->send(peer, {}, as_bytes("hello"));
-        until([&] { return !messages.empty(); });
-        EXPECT_THAT(std::exchange(messages, {}), ElementsAre("hello"));
-    }
+INSTANTIATE_TEST_SUITE_P(Ucx, Contract, testing::Values(forced));
 
-    void deliver(int /*peer*/, Tag /*tag*/, Bytes message) override {
-        messages.emplace_back(as_text(message));
-    }
-    Transfer* claim(int /*peer*/, Tag /*tag*/, std::size_t /*bytes*/) override {
-        return std::exchange(posted, nullptr);
-    }
-    void heard(int /*peer*/) override { ++signs_of_life; }
-    void parted(int peer, Parting how, std::string reason) override {
-        EXPECT_EQ(how, Parting::gone) << reason;
-        partings[peer] = std::move(reason);
-    }
-    void broke(const Error& error) override { ADD_FAILURE() << error.what(); }
-
-    std::vector<std::string> messages;
-    std::map<int, std::string> partings;
-    Transfer* posted = nullptr;
-    int signs_of_life = 0;
-    std::unique_ptr<NetworkTransport> ucx;
-};
-
-/// An active transfer, too large to finish unless both sides work at it.
-struct Bulk : Transfer {
-    static constexpr std::size_t size = 256 * MiB;
-
-    explicit Bulk(int other) {
-        peer = other;
-        data = {static_cast<std::byte*>(memory.get()), size};
-        state = State::active;
-    }
-    /// From here on, any touch of the memory is a crash.
-    void seal() const { must(mprotect(memory.get(), size, PROT_NONE), "mprotect"); }
-
-    std::shared_ptr<void> memory = map_shared(size);
-};
-
-std::optional<Error> error_of_opening(bool for_rdma = false, int size = 1) {
-    struct Deaf final : Sink {
-        void deliver(int /*peer*/, Tag /*tag*/, Bytes /*message*/) override {}
-        Transfer* claim(int /*peer*/, Tag /*tag*/, std::size_t /*bytes*/) override { return {}; }
-        void heard(int /*peer*/) override {}
-        void parted(int /*peer*/, Parting /*how*/, std::string /*reason*/) override {}
-        void broke(const Error& /*error*/) override {}
+std::optional<Error> error_of_opening(const NetworkSetup& setup, bool for_rdma = false) {
+    struct Unused final : Recorder {
     } sink;
-    const bool loopback = !environment("UCX_NET_DEVICES");
-    return error_of([&] { (void)open_ucx({0, size, {}, loopback, {}}, for_rdma, sink); });
+    return error_of([&] { (void)open_ucx(setup, for_rdma, sink); });
+}
+
+NetworkSetup setup_of(const Process& process) {
+    return {process.rank(), process.size(), {}, !process.job().on_hosts(), {}};
+}
+
+/// From here on, any touch of the transfer's whole pages is a crash.
+void protect(const Transfer& transfer, int access) {
+    const auto page = static_cast<std::size_t>(getpagesize());
+    void* first = transfer.data.data();
+    std::size_t size = transfer.data.size();
+    std::align(page, page, first, size);
+    must(mprotect(first, size / page * page, access), "mprotect");
+}
+
+/// Leaves ranks 0 and 1 in the middle of a transfer each way, and returns this rank's two.
+std::array<const Transfer*, 2> begin_exchange(Endpoint& self) {
+    constexpr std::size_t size = 96 * MiB;
+    const int peer = 1 - self.rank();
+    const std::array<const Transfer*, 2> both{&self.post(peer, {}, size),
+                                              &self.start(peer, {}, Bytes(size))};
+    if (self.rank() == 1) self.until([&] { return self.signs_of_life[peer] > 8; });
+    return both;
 }
 
 using Handler = void (*)(int);
@@ -106,18 +63,19 @@ std::vector<Handler> signal_handlers() {
     return handlers;
 }
 
+std::string listeners() {
+    return shell("ss -Hltn | awk '{ sub(/:[0-9]+$/, \"\", $4); print $4 }' | sort -u").out;
+}
+
 TEST(Ucx, LeavesSignalHandlersAsItFoundThem) {
-    run_processes({.size = 2}, [](Process& self) {
+    run_processes({.size = 1}, [](Process& process) {
         std::signal(SIGBUS, [](int) {});
         std::signal(SIGHUP, SIG_IGN);
         const auto handlers = signal_handlers();
         stack_t before{};
         sigaltstack(nullptr, &before);
-        {
-            Rank rank(self);
-            rank.greet(1 - self.rank());
-            EXPECT_EQ(signal_handlers(), handlers);
-        }
+
+        EXPECT_EQ(error_of_opening(setup_of(process)), std::nullopt);
         EXPECT_EQ(signal_handlers(), handlers);
         stack_t after{};
         sigaltstack(nullptr, &after);
@@ -125,78 +83,70 @@ TEST(Ucx, LeavesSignalHandlersAsItFoundThem) {
     });
 }
 
-// Rank 1 stops in the middle of a transfer each way, and wakes up after rank 0 has cut it.
-TEST(Ucx, GivesBuffersBackForGoodWhenAStoppedPeerIsCut) {
+TEST(Ucx, NeverTouchesBuffersAgainWhenAPeerThatWasCutWakesUp) {
     const Shared<std::atomic<bool>> stopping;
-    const auto outcome = run_processes({.size = 3}, [&](Process& self) {
-        Bulk out(1 - self.rank());
-        Bulk in(1 - self.rank());
-        Rank rank(self);
-        if (self.rank() == 2) return rank.greet(0);
-        rank.posted = &in;
-        rank.ucx->start(out);
+    run_endpoints(forced, {.size = 3}, [&](Endpoint& self) {
+        self.connect();
+        if (self.rank() == 2) return self.until_messages(1);
+        const auto transfers = begin_exchange(self);
         if (self.rank() == 1) {
-            rank.until([&] { return rank.signs_of_life > 8; });
             *stopping = true;
-            self.stop();
-            for (const auto end = Clock::now() + 300ms; Clock::now() < end;) rank.ucx->poll(-1);
-            return;
+            self.process.stop();
+            return self.linger(200ms);
         }
-        while (rank.ucx->poll(-1) || !*stopping) continue;
-        ASSERT_TRUE(out.is(State::active) && in.is(State::active));
-
-        rank.ucx->cut(1);
-        rank.until([&] { return out.is(State::failed) && in.is(State::failed); });
-        out.seal();
-        in.seal();
-        for (const auto end = Clock::now() + 300ms; Clock::now() < end;) {
-            self.signal(1, SIGCONT);
-            rank.ucx->poll(-1);
+        while (!*stopping) self.linger(1ms);
+        self->cut(1);
+        for (const auto* transfer : transfers) {
+            self.until_ended(*transfer);
+            EXPECT_TRUE(transfer->is(State::failed));
+            protect(*transfer, PROT_NONE);
         }
-        rank.greet(2);
-        EXPECT_FALSE(rank.partings.contains(1));
+        for (int turn = 0; turn < 20; ++turn) {
+            self.process.signal(1, SIGCONT);
+            self.linger(10ms);
+        }
+        EXPECT_FALSE(self.partings.contains(1));
+        self->send(2, {}, as_bytes("hello"));
+        for (const auto* transfer : transfers) protect(*transfer, PROT_READ | PROT_WRITE);
     });
-    EXPECT_THAT(outcome.output, IsEmpty());
 }
 
 TEST(Ucx, ClosesThoughAPeerHasNeverAnswered) {
-    run_processes({.size = 2}, [](Process& self) {
-        Bulk out(1);
-        {
-            Rank rank(self);
-            if (self.rank() == 1) self.stop();
-            self.sync();
-            rank.ucx->send(1, {}, out.data.first(16 * MiB));
-            rank.ucx->start(out);
-        }
-        EXPECT_TRUE(out.is(State::failed));
+    run_endpoints(forced, {.deadline = 20s}, [](Endpoint& self) {
+        if (self.rank() == 1) self.process.stop();
+        self.process.sync();
+        self->send(1, {}, Bytes(16 * MiB));
+        const auto& transfer = self.start(1, {}, Bytes(16 * MiB));
+        self.transport.reset();
+        EXPECT_TRUE(transfer.is(State::failed));
     });
 }
 
 TEST(Ucx, ReportsAKilledPeerWithoutPrintingAnything) {
-    const auto outcome = run_processes({.size = 2}, [](Process& self) {
-        Bulk out(1 - self.rank());
-        Bulk in(1 - self.rank());
-        Rank rank(self);
-        rank.posted = &in;
-        rank.ucx->start(out);
-        rank.until([&] { return rank.signs_of_life > 8 || !rank.partings.empty(); });
-        if (self.rank() == 1) self.die();
-        rank.until([&] { return out.is(State::failed) && in.is(State::failed); });
-        rank.until([&] { return rank.partings.contains(1); });
-        EXPECT_THAT(rank.partings[1], HasSubstr("over UCX"));
+    const Capture output;
+    run_endpoints(forced, {}, [&](Endpoint& self) {
+        must(dup2(output.descriptor(), STDOUT_FILENO), "dup2");
+        must(dup2(output.descriptor(), STDERR_FILENO), "dup2");
+        const auto transfers = begin_exchange(self);
+        if (self.rank() == 1) self.process.die();
+        self.until([&] { return self.partings.contains(1); });
+        EXPECT_THAT(self.partings[1].reason, HasSubstr("over UCX"));
+        for (const auto* transfer : transfers) self.until_ended(*transfer);
+        self.transport.reset();
+        std::fflush(stdout);
     });
-    EXPECT_THAT(outcome.output, IsEmpty());
+    EXPECT_THAT(output.text(), IsEmpty());
 }
 
 TEST(Ucx, LogsToStandardErrorWhenAsked) {
-    run_processes({.size = 1, .environment = {"UCX_LOG_LEVEL=info"}}, [](Process&) {
+    const Job job{.size = 1, .environment = {"UCX_LOG_LEVEL=info", "UCX_NET_DEVICES=absent0"}};
+    run_processes(job, [](Process&) {
         const Capture out;
         const Capture err;
         must(dup2(out.descriptor(), STDOUT_FILENO), "dup2");
         must(dup2(err.descriptor(), STDERR_FILENO), "dup2");
-        change_environment({"UCX_NET_DEVICES=absent0", "UCX_TLS=tcp"});
-        EXPECT_THAT(error_of_opening(), Is(ErrorCode::unsupported, "start on absent0.*not avail"));
+        EXPECT_THAT(error_of_opening({0, 1, {}, false, {}}),
+                    Is(ErrorCode::unsupported, "start on absent0.*not available"));
         std::fflush(stdout);
         EXPECT_THAT(out.text(), Not(HasSubstr("absent0")));
         EXPECT_THAT(err.text(), HasSubstr("absent0"));
@@ -204,12 +154,16 @@ TEST(Ucx, LogsToStandardErrorWhenAsked) {
 }
 
 TEST(Ucx, RefusesSegmentsThatWouldCrashAPeer) {
-    run_processes({.size = 2}, [](Process& self) {
-        change_environment({self.rank() == 0 ? "UCX_TCP_TX_SEG_SIZE=1m" : "UCX_RX_SEG_SIZE=32k"});
-        EXPECT_THAT(error_of([&] { const Rank rank(self); }),
+    run_processes({.size = 2}, [](Process& process) {
+        change_environment(
+            {process.rank() == 0 ? "UCX_TCP_TX_SEG_SIZE=1m" : "UCX_RX_SEG_SIZE=32k"});
+        std::atomic<int> arrivals;
+        Endpoint self(process, arrivals);
+        EXPECT_THAT(error_of([&] { self.open(forced, setup_of(process)); }),
                     Is(ErrorCode::mismatch, "1 MiB on rank 0.*32 KiB on rank 1"));
         change_environment({"UCX_TCP_TX_SEG_SIZE=large"});
-        EXPECT_THAT(error_of_opening(), Is(ErrorCode::invalid_argument, "TX_SEG_SIZE.*large"));
+        EXPECT_THAT(error_of_opening(setup_of(process)),
+                    Is(ErrorCode::invalid_argument, "TX_SEG_SIZE.*large"));
     });
 }
 
@@ -217,26 +171,24 @@ TEST(Ucx, RefusesADescriptorLimitThatWouldCloseItsListener) {
     run_processes({.size = 1}, [](Process&) {
         const rlimit low{256, 256};
         must(setrlimit(RLIMIT_NOFILE, &low), "setrlimit");
-        EXPECT_THAT(error_of_opening(false, 500), Is(ErrorCode::out_of_resources, "256.*ulimit"));
+        EXPECT_THAT(error_of_opening({0, 500, {}, true, {}}),
+                    Is(ErrorCode::out_of_resources, "256.*ulimit"));
     });
 }
 
 TEST(Ucx, DoesNotFallBackOnTcpWhenChosenForRdma) {
-    run_processes({.size = 1, .environment = {"UCX_NET_DEVICES=eth0"}, .hosts = {0}}, [](Process&) {
-        EXPECT_THAT(error_of_opening(true), Is(ErrorCode::unsupported, "cannot start on eth0"));
+    const Job job{.size = 1, .environment = {"UCX_NET_DEVICES=eth0", "UCX_TLS"}, .hosts = {0}};
+    run_processes(job, [](Process& process) {
+        EXPECT_THAT(error_of_opening(setup_of(process), true),
+                    Is(ErrorCode::unsupported, "cannot start on eth0"));
     });
 }
 
-std::string listeners() {
-    return shell("ss -Hltn | awk '{ sub(/:[0-9]+$/, \"\", $4); print $4 }' | sort -u").out;
-}
-
 TEST(Ucx, ListensOnLoopbackOnlyInAJobOfOneHost) {
-    run_processes({.size = 1, .environment = {"UCX_NET_DEVICES=all"}, .hosts = {0}},
-                  [](Process& self) {
-                      const Rank rank(self, {}, true);
-                      EXPECT_EQ(listeners(), "127.0.0.1\n");
-                  });
+    run_endpoints(
+        {open_forced, {"UCX_NET_DEVICES=all"}}, {.size = 1, .hosts = {0}},
+        [](Endpoint&) { EXPECT_EQ(listeners(), "127.0.0.1\n"); },
+        [](NetworkSetup& setup) { setup.loopback_only = true; });
 }
 
 TEST(Ucx, ChoosesTheInterfaceThatReachesThePeers) {
@@ -249,16 +201,15 @@ TEST(Ucx, ChoosesTheInterfaceThatReachesThePeers) {
             ip route add default via 172.17.0.2)");
         ASSERT_EQ(result.status, 0) << result;
     }
-    run_processes({.size = 2, .hosts = {0, 1}, .network = &hosts}, [](Process& self) {
-        {
-            Rank rank(self);
-            rank.greet(1 - self.rank());
-            EXPECT_THAT(rank.ucx->describe(), testing::EndsWith("eth0"));
-            EXPECT_EQ(listeners(), Hosts::address(self.rank()) + "\n");
-        }
-        const Rank told(self, {"docker0"});
-        EXPECT_EQ(listeners(), "172.17.0.1\n");
+    const Job job{.hosts = {0, 1}, .network = &hosts};
+    run_endpoints(forced, job, [](Endpoint& self) {
+        self.connect();
+        EXPECT_THAT(self->describe(), testing::EndsWith("eth0"));
+        EXPECT_EQ(listeners(), Hosts::address(self.rank()) + "\n");
     });
+    run_endpoints(
+        forced, job, [](Endpoint&) { EXPECT_EQ(listeners(), "172.17.0.1\n"); },
+        [](NetworkSetup& setup) { setup.interfaces = {"docker0"}; });
 }
 
 }  // namespace
