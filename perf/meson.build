@@ -1,0 +1,26 @@
+with_mpi = mpi_dep.found()
+faro_perf = executable(
+  'faro-perf',
+  files(
+    '../lib/base/units.cpp',
+    'collective.cpp',
+    'main.cpp',
+    'measure.cpp',
+    'payload.cpp',
+    'plan.cpp',
+    'report.cpp',
+    with_mpi ? 'peer_mpi.cpp' : 'no_mpi.cpp',
+  ),
+  include_directories: source_include,
+  # The script named compare would shadow the standard header.
+  implicit_include_directories: false,
+  dependencies: [
+    faro_dep,
+    fmt_dep,
+    cli11_dep,
+    dependency('nlohmann_json', include_type: 'system'),
+    with_mpi ? mpi_dep : [],
+  ],
+  install: true,
+  install_rpath: '$ORIGIN/..' / get_option('libdir'),
+)

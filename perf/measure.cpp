@@ -1,0 +1,73 @@
+#include "perf/measure.hpp"
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+
+namespace faro::perf {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+/// The libraries take turns, so that a noisy moment falls on both.
+constexpr int turns = 5;
+
+struct Contender {
+    std::unique_ptr<Workload> workload;
+    std::vector<double> microseconds{};
+    std::uint64_t wrong = 0;
+};
+
+// Both libraries start from the same barrier, since how evenly it releases the ranks is part of
+// the time.
+double play(Communicator& comm, Mpi* mpi, const Plan& plan, Contender& contender, int round) {
+    contender.workload->write(round);
+    if (mpi != nullptr) {
+        mpi->barrier();
+    } else {
+        comm.barrier();
+    }
+    const auto start = Clock::now();
+    contender.workload->call();
+    const std::chrono::duration<double, std::micro> elapsed = Clock::now() - start;
+    if (plan.check) contender.wrong += contender.workload->check(round);
+    return elapsed.count();
+}
+
+Timing summarize(Communicator& comm, Contender& contender) {
+    auto& times = contender.microseconds;
+    comm.allreduce(times, Reduce::max);
+    std::ranges::sort(times);
+    std::array wrong{contender.wrong};
+    comm.allreduce(wrong, Reduce::sum);
+    return {times[times.size() / 2], wrong[0]};
+}
+
+}  // namespace
+
+Row measure(Communicator& comm, Mpi* mpi, const Plan& plan, std::size_t size) {
+    std::vector<Contender> contenders;
+    contenders.push_back({make_collective(comm, plan, size, nullptr)});
+    if (mpi != nullptr) contenders.push_back({make_collective(comm, plan, size, mpi)});
+
+    const int rounds = plan.rounds_at(size);
+    for (Contender& contender : contenders) {
+        contender.microseconds.reserve(rounds);
+        for (int round = -plan.warmup; round < 0; ++round) play(comm, mpi, plan, contender, round);
+    }
+    // A turn's first round finds the other library's buffers in the cache. With three rounds or
+    // more in a turn, that is not the median.
+    const int turn = std::max(3, rounds / turns);
+    for (int first = 0; first < rounds; first += turn) {
+        for (Contender& contender : contenders) {
+            for (int round = first; round < std::min(first + turn, rounds); ++round) {
+                contender.microseconds.push_back(play(comm, mpi, plan, contender, round));
+            }
+        }
+    }
+    Row row{size, rounds, contenders[0].workload->volume(), summarize(comm, contenders[0]), {}};
+    if (mpi != nullptr) row.mpi = summarize(comm, contenders[1]);
+    return row;
+}
+
+}  // namespace faro::perf

@@ -1,0 +1,96 @@
+#include "perf/report.hpp"
+
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+#include <cerrno>
+#include <cstdio>
+#include <sstream>
+#include <system_error>
+
+namespace faro::perf {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+double gigabytes_per_second(double bytes, const Timing& timing) {
+    return bytes / timing.microseconds / 1e3;
+}
+
+void print_line(const std::string& line) {
+    if (std::puts(line.c_str()) < 0 || std::fflush(stdout) != 0) {
+        throw std::system_error(errno, std::generic_category(), "cannot write the results");
+    }
+}
+
+std::string wrong_column(const Plan& plan, const Timing& timing) {
+    return plan.check ? std::to_string(timing.wrong) : "N/A";
+}
+
+Json to_json(const Plan& plan, const Volume& volume, const Timing& timing) {
+    return {{"time_us", timing.microseconds},
+            {"algbw", gigabytes_per_second(volume.received, timing)},
+            {"busbw", gigabytes_per_second(volume.remote, timing)},
+            {"wrong", plan.check ? Json(timing.wrong) : Json()}};
+}
+
+}  // namespace
+
+void print_heading(const Heading& heading) {
+    const Plan& plan = heading.plan;
+    print_line(fmt::format("# {}{} on {} rank{}{}{}", plan.benchmark,
+                           plan.pattern == "uniform" ? "" : " (" + plan.pattern + ")",
+                           heading.ranks, heading.ranks == 1 ? "" : "s",
+                           plan.shared_buffers ? ", shared buffers" : "",
+                           plan.compare_mpi ? ", against " + heading.mpi : ""));
+    std::istringstream paths(heading.paths);
+    for (std::string line; std::getline(paths, line);) print_line("# " + line);
+
+    constexpr std::string_view columns = "#{:>11} {:>11} {:>11} {:>8} {:>8} {:>7}";
+    auto names = fmt::format(columns, "size", plan.benchmark == "shuffle" ? "record" : "count",
+                             "time", "algbw", "busbw", "#wrong");
+    auto units = fmt::format(columns, "(B)", "(B)", "(us)", "(GB/s)", "(GB/s)", "(B)");
+    if (plan.compare_mpi) {
+        names += fmt::format(" {:>11} {:>7} {:>9}", "mpi-time", "#wrong", "speed-up");
+        units += fmt::format(" {:>11} {:>7}", "(us)", "(B)");
+    }
+    print_line(names);
+    print_line(units);
+}
+
+void print_row(const Plan& plan, const Row& row) {
+    auto line = fmt::format(
+        "{:>12} {:>11} {:>11.2f} {:>8.2f} {:>8.2f} {:>7}", row.size, row.volume.block,
+        row.faro.microseconds, gigabytes_per_second(row.volume.received, row.faro),
+        gigabytes_per_second(row.volume.remote, row.faro), wrong_column(plan, row.faro));
+    if (row.mpi) {
+        line += fmt::format(" {:>11.2f} {:>7} {:>9.2f}", row.mpi->microseconds,
+                            wrong_column(plan, *row.mpi),
+                            row.mpi->microseconds / row.faro.microseconds);
+    }
+    print_line(line);
+}
+
+void print_json(const Heading& heading, std::span<const Row> rows) {
+    const Plan& plan = heading.plan;
+    Json report{{"benchmark", plan.benchmark},
+                {"pattern", plan.pattern},
+                {"ranks", heading.ranks},
+                {"shared_buffers", plan.shared_buffers},
+                {"paths", heading.paths}};
+    if (plan.compare_mpi) report["mpi"] = heading.mpi;
+    for (const Row& row : rows) {
+        Json result{{"size", row.size},
+                    {plan.benchmark == "shuffle" ? "record" : "count", row.volume.block},
+                    {"iterations", row.rounds}};
+        result.update(to_json(plan, row.volume, row.faro));
+        if (row.mpi) {
+            result["mpi"] = to_json(plan, row.volume, *row.mpi);
+            result["speedup"] = row.mpi->microseconds / row.faro.microseconds;
+        }
+        report["results"].push_back(std::move(result));
+    }
+    print_line(report.dump(2, ' ', false, Json::error_handler_t::replace));
+}
+
+}  // namespace faro::perf

@@ -1,0 +1,56 @@
+// One benchmark at one size, in the three steps that an application would take.
+#pragma once
+
+#include <faro/communicator.hpp>
+
+#include "perf/peer_mpi.hpp"
+#include "perf/plan.hpp"
+
+#include <memory>
+
+namespace faro::perf {
+
+/// What a workload moves, in bytes.
+struct Volume {
+    /// Of one block, or one record.
+    std::size_t block = 0;
+    /// What a rank receives, on average.
+    double received = 0;
+    /// The part of that which comes from other ranks.
+    double remote = 0;
+};
+
+class Workload {
+public:
+    Workload() = default;
+    Workload(const Workload&) = delete;
+    Workload& operator=(const Workload&) = delete;
+    virtual ~Workload() = default;
+
+    [[nodiscard]] virtual Volume volume() const = 0;
+
+    /// Writes the input anew, so that no library gains from caches that a program would not have.
+    virtual void write(int round) = 0;
+
+    /// The part that is timed.
+    virtual void call() = 0;
+
+    /// Reads the whole result, and counts the wrong bytes.
+    [[nodiscard]] virtual std::size_t check(int round) = 0;
+};
+
+/// An alltoallv or an allgather: faro's, or MPI's if `mpi` is given.
+/// `size` is a multiple of size_unit().
+[[nodiscard]] std::unique_ptr<Workload> make_collective(Communicator& comm, const Plan& plan,
+                                                        std::size_t size, Mpi* mpi);
+
+[[nodiscard]] std::unique_ptr<Workload> make_shuffle(Communicator& comm, const Plan& plan,
+                                                     std::size_t size);
+
+/// The smallest size that the benchmark can divide evenly.
+[[nodiscard]] inline std::size_t size_unit(const Plan& plan, int ranks) {
+    if (plan.benchmark == "shuffle") return plan.record_size;
+    return plan.pattern == "sparse" ? 1 : ranks;
+}
+
+}  // namespace faro::perf
