@@ -122,8 +122,10 @@ void Link::send(Tag tag, ByteView message) {
     auto at_once = for_host_bytes();
     at_once.op_attr_mask |= UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL | UCP_OP_ATTR_FIELD_FLAGS;
     at_once.flags = UCP_AM_SEND_FLAG_EAGER;
-    const auto status = UCS_PTR_STATUS(ucp_am_send_nbx(
-        endpoint_, message_id, &header, sizeof header, message.data(), message.size(), &at_once));
+    // A variable, because the macro evaluates its argument twice.
+    void* outcome = ucp_am_send_nbx(endpoint_, message_id, &header, sizeof header, message.data(),
+                                    message.size(), &at_once);
+    const auto status = UCS_PTR_STATUS(outcome);
     if (status == UCS_ERR_NO_RESOURCE) {
         Bytes copy(message.begin(), message.end());
         Operation& operation = enlist(leaving_, header, nullptr);
