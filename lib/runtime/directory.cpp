@@ -31,6 +31,7 @@ std::uint64_t Directory::reserve() {
 void Directory::open(Line& line) {
     lines_[line.address] = &line;
     if (line.parent != nullptr && line.parent->failure) set_failure(line, *line.parent->failure);
+    if (const auto cause = std::exchange(unclaimed_failure_, {})) set_failure(line, *cause);
     if (auto early = reserved_.extract(line.address)) {
         for (auto& arrival : early.mapped()) handle(std::move(arrival));
     }
@@ -140,6 +141,7 @@ void Directory::fail(Line& line, const Error& cause) {
 }
 
 void Directory::fail_all(const Error& cause) {
+    if (lines_.empty() && !unclaimed_failure_) unclaimed_failure_ = cause;
     for (const auto& [address, line] : lines_) fail(*line, cause);
 }
 

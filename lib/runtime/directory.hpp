@@ -62,6 +62,8 @@ private:
     std::vector<std::string> identities_;
     std::uint64_t last_address_ = roster_address;
     std::unordered_map<std::uint64_t, Line*> lines_;
+    /// The watcher starts before the first channel opens, and may already break a transport.
+    std::optional<Error> unclaimed_failure_;
     std::unordered_map<std::uint64_t, std::vector<event::Arrival>> reserved_;
     std::unordered_map<std::uint64_t, Retired> retired_;
     std::unordered_map<std::uint64_t, Message> bequests_;
