@@ -14,6 +14,20 @@ void set_option(const Descriptor& socket, int level, int name, int value) {
     setsockopt(socket.get(), level, name, &value, sizeof value);
 }
 
+/// BBR paces out the bursts that collectives consist of: between veth hosts, 4 MiB took a fifth
+/// longer or more. Any other choice, such as DCTCP, stands. Reno is always allowed.
+void avoid_bbr(const Descriptor& socket) {
+    std::array<char, 16> name{};
+    socklen_t length = name.size() - 1;
+    getsockopt(socket.get(), IPPROTO_TCP, TCP_CONGESTION, name.data(), &length);
+    if (!std::string_view(name.data()).starts_with("bbr")) return;
+    for (const std::string_view other : {"cubic", "reno"}) {
+        length = static_cast<socklen_t>(other.size());
+        if (setsockopt(socket.get(), IPPROTO_TCP, TCP_CONGESTION, other.data(), length) == 0)
+            return;
+    }
+}
+
 /// An accepted socket inherits these options from its listener.
 Descriptor try_socket(const Address& address) {
     auto socket = Descriptor::try_open([&] {
@@ -24,6 +38,7 @@ Descriptor try_socket(const Address& address) {
     // On dialers too: one in TIME_WAIT would otherwise keep a store from its port.
     set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
     set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
+    avoid_bbr(socket);
     return socket;
 }
 
@@ -130,9 +145,9 @@ std::vector<Interface> reachable_at(const Descriptor& listener,
     return offered;
 }
 
-std::size_t send_some(const Descriptor& socket, std::span<const iovec> parts) {
+std::size_t send_some(const Descriptor& socket, std::span<const iovec> parts, bool more) {
     const auto message = to_message(parts);
-    return sent(sendmsg(socket.get(), &message, MSG_NOSIGNAL));
+    return sent(sendmsg(socket.get(), &message, MSG_NOSIGNAL | (more ? MSG_MORE : 0)));
 }
 
 std::size_t send_some(const Descriptor& socket, ByteView bytes) {

@@ -36,8 +36,8 @@ namespace faro {
 }
 
 /// Returns how many bytes left. A broken connection takes none, and is for receive_some() to
-/// report, after what the peer sent before the break.
-std::size_t send_some(const Descriptor& socket, std::span<const iovec> parts);
+/// report, after what the peer sent before the break. With `more`, the bytes wait for the next.
+std::size_t send_some(const Descriptor& socket, std::span<const iovec> parts, bool more = false);
 std::size_t send_some(const Descriptor& socket, ByteView bytes);
 
 /// Returns how many bytes came, which may be none. Empty once the connection has ended.
