@@ -4,6 +4,8 @@
 #include "lib/transport/tcp/frame.hpp"
 
 #include <array>
+#include <deque>
+#include <utility>
 
 namespace faro::tcp {
 
@@ -27,9 +29,16 @@ public:
         return transfer_ != nullptr && unframed_ > 0;
     }
 
-    /// Stops writing to `transfer`, if it is the one that is arriving.
-    void forget(const Transfer& transfer) noexcept;
-    void fail_transfer() noexcept;
+    /// Lets go of `transfer`, if it is here.
+    void forget(Transfer& transfer) noexcept;
+    void fail_transfers() noexcept;
+
+    /// What the other direction of the stream must answer.
+    struct Receipts {
+        std::size_t owed = 0;
+        std::size_t arrived = 0;
+    };
+    [[nodiscard]] Receipts take_receipts() noexcept { return std::exchange(receipts_, {}); }
 
     [[nodiscard]] State state() const noexcept { return state_; }
 
@@ -54,6 +63,10 @@ private:
     Transfer* transfer_ = nullptr;
     /// Bytes of the transfer in pieces that have not begun.
     std::uint64_t unframed_ = 0;
+    bool lent_ = false;
+    /// Loans that have arrived, and await the sender's word. Null if thrown away.
+    std::deque<Transfer*> unsealed_;
+    Receipts receipts_;
 };
 
 }  // namespace faro::tcp

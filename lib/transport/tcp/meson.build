@@ -1,6 +1,7 @@
 core_sources += files(
   'connection.cpp',
   'inbox.cpp',
+  'lender.cpp',
   'outbox.cpp',
   'tcp.cpp',
 )
