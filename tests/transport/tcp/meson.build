@@ -1,1 +1,7 @@
-suites += {'tcp': {'sources': files('tcp_test.cpp'), 'dependencies': [contract_dep]}}
+suites += {
+  'tcp': {
+    'sources': files('hosts_test.cpp', 'tcp_test.cpp'),
+    'dependencies': [contract_dep],
+    'sanitize': 'Frames.*',
+  },
+}
