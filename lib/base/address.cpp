@@ -230,7 +230,7 @@ std::vector<Address> dial_order(std::span<const Address> offered,
             }
         }
     }
-    std::ranges::stable_partition(order, [&](const Address& address) {
+    std::stable_partition(order.begin(), order.end(), [&](const Address& address) {
         return std::ranges::any_of(local, [&](const Interface& one) {
             return shared_bits(one.address, address) >= one.prefix;
         });
