@@ -170,9 +170,9 @@ TEST_P(Guest, NamesADescriptorLimitThatIsTooLow) {
                 return;
             }
             if (self.rank() != 1) continue;
-            EXPECT_THAT(error, Is(ErrorCode::out_of_resources,
-                                  std::to_string(low.rlim_cur) + ".*RLIMIT_NOFILE"))
-                << "with " << spare << " to spare";
+            for (const auto& words : {std::to_string(low.rlim_cur), std::string("RLIMIT_NOFILE")}) {
+                EXPECT_THAT(error, Is(ErrorCode::out_of_resources, words)) << spare << " to spare";
+            }
         }
     });
 }

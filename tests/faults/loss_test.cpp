@@ -62,8 +62,7 @@ TEST_P(Killed, WhileIdleFailsOnlyItsOwnGroups) {
             stopwatch.start();
             self.die();
         }
-        auto request = comm.start_barrier();
-        EXPECT_THAT(error_of([&] { request.wait(); }), IsLoss(self, 3));
+        EXPECT_THAT(error_of([&] { comm.start_barrier().wait(); }), IsLoss(self, 3));
         stopwatch.stop();
         if (comm.rank() == 1) {
             EXPECT_THAT(error_in_barriers(part), Is(ErrorCode::peer_lost, "rank 1", 1));
@@ -244,7 +243,6 @@ TEST_P(Absent, ForLongIsWarnedOfThenTimedOutAndCostsLittleToAwait) {
             const double share =
                 1.0 * (processor_time() - used) / (Clock::now() - start) / ranks_here;
             EXPECT_LT(share, 0.02);
-            std::fprintf(stderr, "waiting took %.2f%% of a core\n", 100 * share);
         }
         self.sync();
         shrink_to(comm, {0, 1, 2, 3, 4});
@@ -252,7 +250,6 @@ TEST_P(Absent, ForLongIsWarnedOfThenTimedOutAndCostsLittleToAwait) {
     if (outcome.skipped) return;
     EXPECT_THAT(outcome.output,
                 ContainsRegex("warning: barrier #2 [^\n]* rank 3[^\n]* barrier #1"));
-    std::cout << outcome.output;
 }
 
 INSTANTIATE_TEST_SUITE_P(, Absent, testing::ValuesIn(jobs(every_wiring, {5})),
