@@ -27,7 +27,9 @@ const void* load_module(std::string_view name) {
     const auto file = (module_directory / fmt::format("{}.so", name)).string();
     void* handle = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
     if (handle == nullptr) {
-        fail(ErrorCode::unsupported, "the {} module did not load: {}", name, dlerror());
+        const std::string reason = dlerror();
+        if (reason.ends_with(errno_text(EMFILE))) fail_system("load " + file, EMFILE);
+        fail(ErrorCode::unsupported, "the {} module did not load: {}", name, reason);
     }
     const auto* module = static_cast<const Module*>(dlsym(handle, "faro_module"));
     if (module == nullptr || std::string_view(module->version) != FARO_VERSION) {
