@@ -1,0 +1,89 @@
+#include "collectives/shuffle/batch.hpp"
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+namespace faro::shuffle {
+namespace {
+
+/// The counters of one pass fill 16 KiB, half of a small first-level cache.
+constexpr unsigned widest_digit = 12;
+
+/// A stable radix sort by position. Returns whichever of the two spans holds the result.
+std::span<Entry> sort(std::span<Entry> entries, std::span<Entry> spare, std::size_t positions) {
+    const auto bits = static_cast<unsigned>(std::bit_width(positions - 1));
+    const auto passes = (bits + widest_digit - 1) / widest_digit;
+    for (unsigned pass = 0; pass < passes; ++pass) {
+        const auto width = (bits + passes - 1) / passes;
+        const auto digit = [shift = pass * width, mask = (1U << width) - 1](const Entry& entry) {
+            return entry.position >> shift & mask;
+        };
+        std::array<std::uint32_t, 1U << widest_digit> next{};
+        for (const auto& entry : entries) ++next[digit(entry)];
+        std::exclusive_scan(next.begin(), next.begin() + (1U << width), next.begin(), 0U);
+        for (const auto& entry : entries) spare[next[digit(entry)]++] = entry;
+        std::swap(entries, spare);
+    }
+    return entries;
+}
+
+Shape measure(std::span<const Entry> entries, std::uint32_t lane) {
+    const auto first_size = entries.front().size;
+    auto position = entries.front().position;
+    std::uint32_t bytes = 0;
+    std::uint32_t runs = 1;
+    std::uint32_t size_differences = 0;
+    for (const auto& entry : entries) {
+        bytes += entry.size;
+        runs += entry.position != position ? 1 : 0;
+        size_differences |= entry.size ^ first_size;
+        position = entry.position;
+    }
+    return {.lane = lane,
+            .data_bytes = bytes,
+            .records = static_cast<std::uint32_t>(entries.size()),
+            .record_bytes = size_differences == 0 ? first_size : Shape::varied,
+            .runs = runs};
+}
+
+}  // namespace
+
+std::vector<Consignment> Batch::seal(const Placement& placement, std::uint32_t lane) {
+    std::vector<Consignment> parcels;
+    auto rest = sort({entries(), count_}, {entries() + count_, count_}, placement.partitions());
+    while (!rest.empty()) {
+        const auto rank = placement.owner_at(rest.front().position);
+        const auto owned = placement.positions_of(rank);
+        const auto end = std::partition_point(rest.begin(), rest.end(), [&](const Entry& entry) {
+            return owned.has(entry.position);
+        });
+        const std::span<const Entry> theirs(rest.begin(), end);
+        parcels.push_back({rank, measure(theirs, lane), memory_.data(), theirs});
+        rest = rest.subspan(theirs.size());
+    }
+    return parcels;
+}
+
+void Consignment::pack(std::byte* target) const noexcept {
+    auto* const offsets = reinterpret_cast<std::uint32_t*>(target + shape.offsets_at());
+    auto* run = reinterpret_cast<Run*>(target + shape.index_at());
+    const bool varied = shape.record_bytes == Shape::varied;
+    const auto* const batch = source;
+    auto position = entries.front().position;
+    std::uint32_t records = 0;
+    std::uint32_t bytes = 0;
+    for (const auto entry : entries) {
+        // With no branch, which many partitions would make unpredictable.
+        run += entry.position != position ? 1 : 0;
+        position = entry.position;
+        if (varied) offsets[records] = bytes;
+        *run = {position, ++records};
+        copy_record(target + bytes, batch + entry.offset, entry.size);
+        bytes += entry.size;
+    }
+    if (varied) offsets[records] = bytes;
+    std::memset(target + bytes, 0, shape.offsets_at() - bytes);
+}
+
+}  // namespace faro::shuffle

@@ -1,0 +1,120 @@
+#include "collectives/shuffle/delivery.hpp"
+
+#include <algorithm>
+
+namespace faro::shuffle {
+namespace {
+
+/// A long fragment is copied in steps, so that a failure or the wait hook is not kept waiting.
+constexpr std::size_t copy_step = 4 * MiB;
+
+}  // namespace
+
+Delivery::Delivery(Channel& channel, Inbox& inbox, std::vector<Consignment> parcels,
+                   std::byte* packing)
+    : channel_(channel),
+      inbox_(inbox),
+      packing_(packing),
+      legs_(parcels.size()),
+      unfinished_(parcels.size()) {
+    for (std::size_t turn = 0; turn < legs_.size(); ++turn) {
+        // Each rank starts elsewhere, so that they do not all send to rank 0 first.
+        const auto index = (turn + channel.rank()) % legs_.size();
+        auto& leg = legs_[index];
+        leg.parcel = parcels[index];
+        if (leg.parcel.rank != channel.rank()) {
+            notify(Note::Step::ask, leg.parcel);
+            continue;
+        }
+        own_room_ = inbox.make_room(leg.parcel.shape);
+        leg.target = own_room_.data();
+        leg.granted = true;
+        under_way_.push_back(&leg);
+    }
+}
+
+Delivery::~Delivery() {
+    for (auto& leg : legs_) {
+        if (leg.transfer.is(Transfer::State::active)) channel_.cancel(leg.transfer);
+    }
+}
+
+Progress Delivery::advance() {
+    if (unfinished_ == 0) return Progress::done;
+    // The ranks that this one waits for may be waiting for it.
+    bool moved = inbox_.serve();
+    if (const auto grant = channel_.take(subject(Kind::grant, legs_.front().parcel.shape.lane))) {
+        use_grant(*grant);
+        moved = true;
+    }
+    for (auto* leg : under_way_) moved |= step(*leg);
+    unfinished_ -= std::erase_if(under_way_, [](const Leg* leg) { return leg->done; });
+    if (unfinished_ == 0) return Progress::done;
+    return moved ? Progress::moved : Progress::idle;
+}
+
+std::vector<int> Delivery::awaited() {
+    std::vector<int> ranks;
+    for (const auto& leg : legs_) {
+        if (!leg.done && leg.parcel.rank != channel_.rank()) ranks.push_back(leg.parcel.rank);
+    }
+    return ranks;
+}
+
+void Delivery::use_grant(const Message& grant) {
+    const auto leg = std::partition_point(
+        legs_.begin(), legs_.end(), [&](const Leg& each) { return each.parcel.rank < grant.rank; });
+    if (leg == legs_.end() || leg->parcel.rank != grant.rank || leg->granted) {
+        blame(grant.rank, ErrorCode::mismatch,
+              "{} broke the shuffle's protocol: it granted room unasked",
+              channel_.name(grant.rank));
+    }
+    const auto& parcel = leg->parcel;
+    const auto bytes = parcel.shape.bytes();
+    if (channel_.path(grant.rank) == Path::shm) {
+        auto& segment = channel_.runtime().segment_of(channel_.peers()[grant.rank]);
+        leg->target = segment.at(Reader(grant.bytes).get<std::uint64_t>(), bytes);
+    } else {
+        const auto* data = parcel.source;
+        if (!parcel.shape.is_fragment()) {
+            parcel.pack(packing_);
+            data = std::exchange(packing_, packing_ + bytes);
+        }
+        channel_.start(leg->transfer, grant.rank, subject(Kind::parcel, parcel.shape.lane),
+                       {data, bytes});
+    }
+    leg->granted = true;
+    under_way_.push_back(&*leg);
+}
+
+bool Delivery::step(Leg& leg) {
+    const auto& parcel = leg.parcel;
+    if (leg.target == nullptr) {
+        if (leg.transfer.is(Transfer::State::active)) return false;
+        if (leg.transfer.is(Transfer::State::failed)) {
+            blame(parcel.rank, ErrorCode::peer_lost, "a parcel for {} was cut short",
+                  channel_.name(parcel.rank));
+        }
+    } else if (parcel.shape.is_fragment()) {
+        const auto bytes = std::min(copy_step, parcel.shape.bytes() - leg.written);
+        std::memcpy(leg.target + leg.written, parcel.source + leg.written, bytes);
+        leg.written += bytes;
+        if (leg.written < parcel.shape.bytes()) return true;
+    } else {
+        parcel.pack(leg.target);
+    }
+
+    if (parcel.rank == channel_.rank()) {
+        inbox_.accept_own(parcel.shape, std::move(own_room_));
+    } else {
+        notify(Note::Step::filled, parcel);
+    }
+    leg.done = true;
+    return true;
+}
+
+void Delivery::notify(Note::Step step, const Consignment& parcel) {
+    channel_.send(parcel.rank, subject(Kind::note), bytes_of(Note{step, parcel.shape}));
+}
+
+}  // namespace faro::shuffle

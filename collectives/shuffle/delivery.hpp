@@ -1,0 +1,49 @@
+// Getting one lane's parcels to their owners.
+#pragma once
+
+#include "collectives/shuffle/batch.hpp"
+#include "collectives/shuffle/inbox.hpp"
+
+namespace faro::shuffle {
+
+/// Asks every receiver at once, and fills each grant as it comes. It never holds one grant while
+/// waiting for another, so receivers that are short of room cannot deadlock through it.
+class Delivery final : public Waitable {
+public:
+    /// `parcels` go to different ranks, ascending. Remote ones are packed in `packing`.
+    Delivery(Channel& channel, Inbox& inbox, std::vector<Consignment> parcels, std::byte* packing);
+    Delivery(const Delivery&) = delete;
+    Delivery& operator=(const Delivery&) = delete;
+
+    /// Returns once nothing reads the parcels' memory.
+    ~Delivery();
+
+    Progress advance() override;
+    [[nodiscard]] std::vector<int> awaited() override;
+    [[nodiscard]] std::string name() override { return "shuffle insert"; }
+
+private:
+    struct Leg {
+        Consignment parcel;
+        bool granted = false;
+        bool done = false;
+        /// For this host: the granted memory, and how much of it is written.
+        std::byte* target = nullptr;
+        std::size_t written = 0;
+        Transfer transfer;
+    };
+
+    void use_grant(const Message& grant);
+    [[nodiscard]] bool step(Leg& leg);
+    void notify(Note::Step step, const Consignment& parcel);
+
+    Channel& channel_;
+    Inbox& inbox_;
+    std::byte* packing_;
+    std::vector<Leg> legs_;
+    std::vector<Leg*> under_way_;
+    std::size_t unfinished_;
+    Block own_room_;
+};
+
+}  // namespace faro::shuffle

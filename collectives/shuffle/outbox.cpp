@@ -1,0 +1,177 @@
+#include "collectives/shuffle/outbox.hpp"
+
+#include "lib/runtime/waiter.hpp"
+
+#include <algorithm>
+
+namespace faro::shuffle {
+
+Outbox::Outbox(Channel& channel, Account& account, Inbox& inbox, const Terms& terms)
+    : channel_(channel),
+      account_(account),
+      inbox_(inbox),
+      terms_(terms),
+      lanes_(terms.sizes.lanes) {
+    for (int rank = 0; rank < channel.size(); ++rank) {
+        any_remote_ |= rank != channel.rank() && channel.path(rank) != Path::shm;
+    }
+}
+
+void Outbox::close() {
+    if (closed_.exchange(true)) return;
+    std::list<LastDelivery> last;
+    for (auto& lane : lanes_) {
+        const Turn turn(*this, lane);
+        if (!lane.memory) continue;
+        auto batch = std::exchange(lane.batch, {});
+        auto& [memory, delivery] = last.emplace_back();
+        memory = std::move(lane.memory);
+        auto parcels = batch.seal(terms_.placement, number_of(lane));
+        count(parcels);
+        delivery.emplace(channel_, inbox_, std::move(parcels), memory.data() + batch.capacity());
+    }
+    const std::lock_guard lock(mutex_);
+    last_ = std::move(last);
+    stage_ = Stage::draining;
+}
+
+Progress Outbox::drain() {
+    const std::lock_guard lock(mutex_);
+    if (stage_ != Stage::draining) return stage_ == Stage::ended ? Progress::done : Progress::idle;
+    bool moved = false;
+    last_.remove_if([&](LastDelivery& last) {
+        const auto progress = last.delivery->advance();
+        moved |= progress != Progress::idle;
+        return progress == Progress::done;
+    });
+    if (!last_.empty()) return moved ? Progress::moved : Progress::idle;
+
+    for (int rank = 0; rank < channel_.size(); ++rank) {
+        if (rank != channel_.rank()) channel_.send(rank, subject(Kind::note), bytes_of(Note{}));
+    }
+    stage_ = Stage::ended;
+    return Progress::done;
+}
+
+std::vector<int> Outbox::awaited() {
+    const std::lock_guard lock(mutex_);
+    std::vector<int> ranks;
+    for (auto& last : last_) {
+        const auto more = last.delivery->awaited();
+        ranks.insert(ranks.end(), more.begin(), more.end());
+    }
+    return ranks;
+}
+
+void Outbox::abandon() noexcept {
+    for (auto& lane : lanes_) {
+        if (!lane.try_take()) continue;
+        lane.batch = {};
+        lane.memory = {};
+        lane.let_go();
+    }
+    const std::lock_guard lock(mutex_);
+    stage_ = Stage::open;
+    last_.clear();
+}
+
+void Outbox::add_statistics(std::map<std::string, std::uint64_t>& numbers) const {
+    const std::lock_guard lock(mutex_);
+    numbers["sent_parcels"] = parcels_;
+    numbers["sent_bytes"] = own_bytes_;
+    for (const auto path : {Path::shm, Path::ucx, Path::tcp}) {
+        const auto bytes = path_bytes_[static_cast<std::size_t>(path)];
+        numbers[fmt::format("{}_bytes", name_of(path))] = bytes;
+        numbers["sent_bytes"] += bytes;
+    }
+}
+
+Outbox::Lane& Outbox::shared_lane() noexcept {
+    return lanes_[std::hash<std::thread::id>()(std::this_thread::get_id()) % lanes_.size()];
+}
+
+std::uint32_t Outbox::number_of(const Lane& lane) const noexcept {
+    return static_cast<std::uint32_t>(&lane - lanes_.data());
+}
+
+void Outbox::queue_for(Lane& lane) {
+    struct Queue final : Waitable {
+        explicit Queue(Lane& wanted) : lane(wanted) {}
+        Progress advance() override {
+            if (lane.try_take()) return Progress::done;
+            if (lane.sending.load()) return Progress::idle;
+            std::this_thread::yield();
+            return Progress::moved;
+        }
+        std::vector<int> awaited() override { return {}; }
+        std::string name() override { return "shuffle insert"; }
+        Lane& lane;
+    } queue(lane);
+    Waiter(channel_, queue).wait();
+}
+
+bool Outbox::send_and_insert(Lane& lane, Position position, ByteView record) {
+    if (closed_.load()) return false;
+    if (channel_.failed()) throw channel_.failure();
+    // Also ahead of a large record, which must not overtake those inserted before it.
+    deliver(lane, lane.batch.seal(terms_.placement, number_of(lane)));
+    if (record.size() > terms_.sizes.longest_staged) {
+        send_fragments(lane, position, record);
+        return true;
+    }
+    grow(lane, record.size());
+    return lane.batch.append(position, record);
+}
+
+void Outbox::send_fragments(Lane& lane, Position position, ByteView record) {
+    for (auto rest = record; !rest.empty();) {
+        const auto bytes = static_cast<std::uint32_t>(std::min(rest.size(), terms_.sizes.fragment));
+        const Shape shape{.whole_bytes = record.size(),
+                          .position = position,
+                          .lane = number_of(lane),
+                          .data_bytes = bytes,
+                          .records = 1,
+                          .record_bytes = bytes,
+                          .runs = 1};
+        deliver(lane, {{terms_.placement.owner_at(position), shape, rest.data(), {}}});
+        rest = rest.subspan(bytes);
+    }
+}
+
+void Outbox::grow(Lane& lane, std::size_t record_bytes) {
+    const auto& sizes = terms_.sizes;
+    const auto wanted = std::bit_ceil(4 * std::max(lane.batch.capacity(), record_bytes));
+    const auto capacity = std::clamp(wanted, sizes.first_batch, sizes.full_batch);
+    if (capacity == lane.batch.capacity()) return;
+    lane.batch = {};
+    lane.memory = {};
+    lane.memory = account_.take(any_remote_ ? 2 * capacity : capacity, channel_.rank());
+    lane.batch = Batch({lane.memory.data(), capacity});
+}
+
+void Outbox::deliver(Lane& lane, std::vector<Consignment> parcels) {
+    if (parcels.empty()) return;
+    count(parcels);
+    // Only the count is reset, so the records stay in place for the delivery.
+    lane.batch.clear();
+    Delivery delivery(channel_, inbox_, std::move(parcels),
+                      lane.memory.data() + lane.batch.capacity());
+    // If the wait throws, the failure wakes the threads that queue for this lane.
+    lane.sending.store(true);
+    Waiter(channel_, delivery).wait();
+    lane.sending.store(false);
+    channel_.runtime().wake();
+}
+
+void Outbox::count(const std::vector<Consignment>& parcels) {
+    const std::lock_guard lock(mutex_);
+    parcels_ += parcels.size();
+    for (const auto& parcel : parcels) {
+        auto& total = parcel.rank == channel_.rank()
+                          ? own_bytes_
+                          : path_bytes_[static_cast<std::size_t>(channel_.path(parcel.rank))];
+        total += parcel.shape.data_bytes;
+    }
+}
+
+}  // namespace faro::shuffle

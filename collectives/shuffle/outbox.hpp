@@ -1,0 +1,114 @@
+// The sending side of a shuffle.
+#pragma once
+
+#include "collectives/shuffle/delivery.hpp"
+#include "collectives/shuffle/terms.hpp"
+
+#include <list>
+#include <thread>
+
+namespace faro::shuffle {
+
+/// Stages records in lanes, one for each inserting thread while there are enough. The thread that
+/// fills a lane delivers it before going on, which is what slows a sender that runs ahead.
+class Outbox {
+public:
+    Outbox(Channel& channel, Account& account, Inbox& inbox, const Terms& terms);
+
+    /// False once closed. If it throws, a record may be lost, so the shuffle must fail.
+    [[nodiscard]] bool insert(Position position, ByteView record) {
+        auto& lane = my_lane();
+        const Turn turn(*this, lane);
+        return (record.size() <= terms_.sizes.longest_staged &&
+                lane.batch.append(position, record)) ||
+               send_and_insert(lane, position, record);
+    }
+
+    /// Waits for inserts that have begun, refuses later ones, and leaves the rest to drain().
+    void close();
+
+    /// Done once the outbox is closed and every rank has had its last parcel and the `end`.
+    [[nodiscard]] Progress drain();
+    [[nodiscard]] std::vector<int> awaited();
+
+    /// After the channel has failed: frees the memory that no thread is using.
+    void abandon() noexcept;
+
+    void add_statistics(std::map<std::string, std::uint64_t>& numbers) const;
+
+private:
+    struct alignas(Heap::alignment) Lane {
+        /// Acquire and release hand the batch and its memory from thread to thread.
+        std::atomic<bool> taken = false;
+        /// The thread that has taken the lane waits for other ranks, and will wake() afterwards.
+        std::atomic<bool> sending = false;
+        Batch batch;
+        /// The batch, then as much again for packing if any rank is remote.
+        Block memory;
+
+        [[nodiscard]] bool try_take() noexcept {
+            return !taken.exchange(true, std::memory_order_acquire);
+        }
+        void let_go() noexcept { taken.store(false, std::memory_order_release); }
+    };
+
+    /// One thread's use of a lane. A mutex would double the cost of an insert, and would keep a
+    /// waiting thread from its wait hook.
+    class Turn {
+    public:
+        Turn(Outbox& outbox, Lane& lane) : lane_(lane) {
+            if (!lane.try_take()) [[unlikely]]
+                outbox.queue_for(lane);
+        }
+        Turn(const Turn&) = delete;
+        Turn& operator=(const Turn&) = delete;
+        ~Turn() { lane_.let_go(); }
+
+    private:
+        Lane& lane_;
+    };
+
+    struct LastDelivery {
+        Block memory;
+        std::optional<Delivery> delivery;
+    };
+
+    [[nodiscard]] Lane& my_lane() noexcept {
+        const auto me = std::this_thread::get_id();
+        for (std::size_t number = 0; number < lanes_.size(); ++number) {
+            auto owner = owners_[number].load(std::memory_order_relaxed);
+            if (owner == me) return lanes_[number];
+            if (owner == std::thread::id() && owners_[number].compare_exchange_strong(owner, me)) {
+                return lanes_[number];
+            }
+        }
+        return shared_lane();
+    }
+    [[nodiscard]] Lane& shared_lane() noexcept;
+    [[nodiscard]] std::uint32_t number_of(const Lane& lane) const noexcept;
+    void queue_for(Lane& lane);
+    [[nodiscard]] bool send_and_insert(Lane& lane, Position position, ByteView record);
+    void send_fragments(Lane& lane, Position position, ByteView record);
+    void grow(Lane& lane, std::size_t record_bytes);
+    void deliver(Lane& lane, std::vector<Consignment> parcels);
+    void count(const std::vector<Consignment>& parcels);
+
+    Channel& channel_;
+    Account& account_;
+    Inbox& inbox_;
+    const Terms& terms_;
+    bool any_remote_ = false;
+    std::vector<Lane> lanes_;
+    std::array<std::atomic<std::thread::id>, Sizes::most_lanes> owners_{};
+    std::atomic<bool> closed_ = false;
+
+    enum class Stage { open, draining, ended };
+    mutable std::mutex mutex_;
+    Stage stage_ = Stage::open;
+    std::list<LastDelivery> last_;
+    std::uint64_t parcels_ = 0;
+    std::uint64_t own_bytes_ = 0;
+    std::array<std::uint64_t, path_names.size()> path_bytes_{};
+};
+
+}  // namespace faro::shuffle

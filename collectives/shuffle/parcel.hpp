@@ -1,0 +1,86 @@
+// The unit in which records travel and are kept.
+#pragma once
+
+#include "collectives/shuffle/placement.hpp"
+#include "lib/memory/budget.hpp"
+
+namespace faro::shuffle {
+
+/// An index entry: one partition's records, which end before record number `end` of the parcel.
+struct Run {
+    Position position;
+    std::uint32_t end;
+};
+
+/// Describes a parcel, whose bytes have three parts:
+///
+///     data      the records, back to back, by partition
+///     offsets   where each record starts, and the last one ends; only if their sizes vary
+///     index     a Run for each partition that has records here, ascending
+///
+/// So the records of any range of partitions are one stretch of each part. A fragment, which holds
+/// some or all of one large record, is data alone.
+struct Shape {
+    static constexpr std::uint32_t varied = UINT32_MAX;
+
+    /// For a fragment, the length of its record. Otherwise 0.
+    std::uint64_t whole_bytes = 0;
+    /// For a fragment, its partition.
+    Position position = 0;
+    std::uint32_t lane = 0;
+    std::uint32_t data_bytes = 0;
+    std::uint32_t records = 0;
+    /// The size of every record, or `varied`.
+    std::uint32_t record_bytes = 0;
+    std::uint32_t runs = 0;
+
+    [[nodiscard]] bool is_fragment() const noexcept { return whole_bytes != 0; }
+    [[nodiscard]] std::size_t offsets_at() const noexcept {
+        return (std::size_t{data_bytes} + 3) / 4 * 4;
+    }
+    [[nodiscard]] std::size_t index_at() const noexcept {
+        return offsets_at() + (record_bytes == varied ? 4 * (std::size_t{records} + 1) : 0);
+    }
+    [[nodiscard]] std::size_t bytes() const noexcept {
+        return is_fragment() ? data_bytes : index_at() + sizeof(Run) * runs;
+    }
+
+    /// Whether a sender could have made this.
+    [[nodiscard]] bool plausible() const noexcept;
+};
+
+/// Records that lie back to back in memory.
+struct Piece {
+    std::shared_ptr<const std::byte> memory;
+    const std::byte* data = nullptr;
+    std::size_t records = 0;
+    std::size_t first_bytes = 0;
+    /// One more than there are records, or null if every record has `first_bytes`.
+    const std::uint32_t* offsets = nullptr;
+};
+
+/// A parcel that has arrived. Readers reach its records through piece() alone, and keep only the
+/// piece's memory, so where a parcel rests between reads is its own affair.
+class Parcel {
+public:
+    Parcel(int source, const Shape& shape, Block block) noexcept
+        : source_(source), shape_(shape), block_(std::move(block)), fragment_{shape.position, 1} {}
+
+    [[nodiscard]] int source() const noexcept { return source_; }
+    [[nodiscard]] const Shape& shape() const noexcept { return shape_; }
+    [[nodiscard]] std::span<const Run> index() const noexcept;
+    [[nodiscard]] Piece piece(std::size_t run) const noexcept;
+
+    /// Whether the index and offsets are in order, stay inside the parcel and name only `owned`.
+    [[nodiscard]] bool well_formed(Positions owned) const noexcept;
+
+private:
+    [[nodiscard]] const std::uint32_t* offsets() const noexcept;
+
+    int source_;
+    Shape shape_;
+    Block block_;
+    Run fragment_;
+};
+
+}  // namespace faro::shuffle

@@ -1,0 +1,95 @@
+// The public Shuffle: a handle that stays inert when moved from, or in a forked child.
+#include "collectives/shuffle/state.hpp"
+#include "lib/runtime/waiter.hpp"
+#include "lib/runtime/work.hpp"
+
+namespace faro {
+namespace {
+
+/// A forked child's copy shares its parent's pages, and locks that it may never get.
+template <class T, class... Args>
+std::shared_ptr<T> make_for_this_process(Args&&... args) {
+    return {new T(std::forward<Args>(args)...), [birthplace = Birthplace()](T* object) {
+                if (!birthplace.forked()) delete object;
+            }};
+}
+
+class Finishing final : public Request::Work {
+public:
+    explicit Finishing(std::shared_ptr<Shuffle::State> state)
+        : state_(std::move(state)), waiter_(state_->channel(), *state_) {}
+    Finishing(const Finishing&) = delete;
+    Finishing& operator=(const Finishing&) = delete;
+    ~Finishing() override { state_->drop("dropped the request of start_finish() unfinished"); }
+
+    bool test() override {
+        return state_->finish([this] { std::ignore = waiter_.test(); });
+    }
+    void wait() override {
+        state_->finish([this] { waiter_.wait(); });
+    }
+
+private:
+    std::shared_ptr<Shuffle::State> state_;
+    Waiter waiter_;
+};
+
+}  // namespace
+
+Shuffle::Shuffle(Communicator& comm, std::size_t partitions, std::size_t memory_limit,
+                 std::span<const int> owners)
+    : state_(make_for_this_process<State>(comm.state(), partitions, memory_limit, owners)) {}
+
+Shuffle::Shuffle(Shuffle&& other) noexcept = default;
+
+Shuffle& Shuffle::operator=(Shuffle&& other) noexcept {
+    Shuffle(std::move(other)).state_.swap(state_);
+    return *this;
+}
+
+Shuffle::~Shuffle() {
+    if (state_ && !state_->forked()) state_->drop("destroyed the shuffle before finishing it");
+}
+
+Shuffle::State& Shuffle::state() const {
+    if (!state_) fail(ErrorCode::invalid_argument, "this Shuffle was moved from");
+    if (state_->forked()) {
+        fail(ErrorCode::invalid_argument, "a forked child cannot use its parent's Shuffle");
+    }
+    return *state_;
+}
+
+void Shuffle::insert(std::size_t partition, std::span<const std::byte> bytes) {
+    state().insert(partition, bytes);
+}
+
+void Shuffle::finish() {
+    start_finish().wait();
+}
+
+Request Shuffle::start_finish() {
+    state().start_finish();
+    return Request(std::make_unique<Finishing>(state_));
+}
+
+const std::vector<std::size_t>& Shuffle::local_partitions() const {
+    return state().local_partitions();
+}
+
+Records Shuffle::read(std::size_t partition) const {
+    Records records;
+    if (auto contents = state().read(partition); !contents.parts.empty()) {
+        records.contents_ = make_for_this_process<Records::Contents>(std::move(contents));
+    }
+    return records;
+}
+
+void Shuffle::release(std::size_t partition) {
+    state().release(partition);
+}
+
+std::map<std::string, std::uint64_t> Shuffle::statistics() const {
+    return state().statistics();
+}
+
+}  // namespace faro

@@ -1,0 +1,82 @@
+// One rank's part in a shuffle, from opening to its end.
+#pragma once
+
+#include "collectives/shuffle/outbox.hpp"
+#include "collectives/state.hpp"
+
+namespace faro {
+
+/// Running, until it is either finished or failed for good: a finished shuffle needs no other rank,
+/// so nothing that happens to them afterwards touches it.
+class Shuffle::State final : Task, public Waitable {
+public:
+    State(Communicator::State& group, std::size_t partitions, std::size_t memory_limit,
+          std::span<const int> owners);
+    State(const State&) = delete;
+    State& operator=(const State&) = delete;
+    ~State();
+
+    void insert(std::size_t partition, ByteView record) {
+        if (partition >= terms_.placement.partitions() ||
+            channel_.line().failed.load(std::memory_order_relaxed)) [[unlikely]] {
+            refuse_insert(partition);
+        }
+        bool taken = false;
+        try {
+            taken = outbox_.insert(terms_.placement.position_of(partition), record);
+        } catch (...) {
+            fail_and_throw();
+        }
+        if (!taken) [[unlikely]]
+            refuse_insert(partition);
+    }
+
+    void start_finish();
+
+    /// Runs `wait`, a wait or a test on this, unless the shuffle has finished. Says whether it has.
+    bool finish(const std::function<void()>& wait);
+
+    /// Fails the shuffle on every rank, unless it has finished. `deed` completes "rank 2 ...".
+    void drop(std::string_view deed) noexcept;
+
+    [[nodiscard]] const std::vector<std::size_t>& local_partitions();
+    [[nodiscard]] Records::Contents read(std::size_t partition);
+    void release(std::size_t partition);
+    [[nodiscard]] std::map<std::string, std::uint64_t> statistics() const;
+
+    [[nodiscard]] Channel& channel() noexcept { return channel_; }
+    [[nodiscard]] bool forked() const noexcept { return birthplace_.forked(); }
+
+    Progress advance() override;
+    [[nodiscard]] std::vector<int> awaited() override;
+    [[nodiscard]] std::string name() override { return "shuffle finish"; }
+
+private:
+    Progress work() noexcept override;
+    void abandon() noexcept;
+    [[noreturn]] void fail_and_throw();
+    [[noreturn]] void throw_failure();
+    [[noreturn]] void refuse_insert(std::size_t partition);
+    [[noreturn]] void refuse(std::string_view call, const std::string& reason) const;
+    void check_range(std::string_view call, std::size_t partition) const;
+    [[nodiscard]] shuffle::Position readable_position(std::string_view call, std::size_t partition);
+
+    Birthplace birthplace_;
+    std::shared_ptr<Communicator::State> group_;
+    Channel channel_;
+    std::shared_ptr<Account> account_;
+    shuffle::Terms terms_;
+    shuffle::Positions owned_;
+    shuffle::Store store_;
+    shuffle::Inbox inbox_;
+    shuffle::Outbox outbox_;
+
+    /// Keeps finishing and abandoning apart.
+    std::mutex mutex_;
+    std::atomic<bool> finished_ = false;
+
+    std::once_flag listed_;
+    std::vector<std::size_t> local_partitions_;
+};
+
+}  // namespace faro

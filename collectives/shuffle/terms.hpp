@@ -1,0 +1,50 @@
+// What the ranks settle when they open a shuffle.
+#pragma once
+
+#include "collectives/shuffle/placement.hpp"
+
+#include <functional>
+#include <string>
+
+namespace faro::shuffle {
+
+/// How a shuffle divides its memory.
+struct Sizes {
+    /// Threads beyond this many share lanes.
+    static constexpr std::size_t most_lanes = 32;
+
+    /// `limit` is the lowest of all ranks', so that every parcel is small beside its receiver's.
+    [[nodiscard]] static Sizes plan(std::size_t limit, int ranks) noexcept;
+
+    std::size_t lanes = 0;
+    /// A lane's batch starts small and grows, so that a small shuffle holds little.
+    std::size_t first_batch = 0;
+    std::size_t full_batch = 0;
+    /// A longer record goes straight from the caller's memory, in fragments.
+    std::size_t longest_staged = 0;
+    std::size_t fragment = 0;
+};
+
+/// One rank's side of the agreement, unchecked.
+struct Proposal {
+    std::size_t partitions = 0;
+    std::span<const int> owners;
+    /// The lower of memory_limit and the budget's.
+    std::size_t limit = 0;
+    std::uint64_t address = 0;
+};
+
+struct Terms {
+    using SwapBlobs = std::function<std::vector<std::string>(const std::string& mine)>;
+
+    /// Collective. If any rank's proposal is invalid, or two differ, every rank throws after the
+    /// same number of swaps, so the communicator stays in step.
+    [[nodiscard]] static Terms agree(const Proposal& mine, int rank, int ranks,
+                                     const SwapBlobs& swap_blobs);
+
+    Placement placement;
+    Sizes sizes;
+    std::vector<std::uint64_t> addresses;
+};
+
+}  // namespace faro::shuffle
