@@ -1,0 +1,1 @@
+word_count = executable('word_count', 'word_count.cpp', dependencies: faro_dep)
