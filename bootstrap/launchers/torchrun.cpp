@@ -141,12 +141,15 @@ std::unique_ptr<Bootstrap> join_under_torchrun(Settings& settings) {
         fail(ErrorCode::invalid_argument, "MASTER_ADDR and MASTER_PORT give no address: \"{}:{}\"",
              host, port);
     }
-    if (environment("LOCAL_WORLD_SIZE") == environment("WORLD_SIZE") || host == "localhost" ||
-        host == "127.0.0.1" || host == "::1") {
-        return join_on_this_host(seat, fmt::format("torch {}:{}", host, port), settings);
+    const auto job = fmt::format("torch {}:{}", host, port);
+    if (environment("LOCAL_WORLD_SIZE") == environment("WORLD_SIZE")) {
+        return join_on_this_host(seat, job, settings);
     }
     if (lowercase(environment("TORCHELASTIC_USE_AGENT_STORE").value_or("")) == "true") {
         return join_through_agent(seat, {host, static_cast<std::uint16_t>(port)}, settings);
+    }
+    if (host == "localhost" || host == "127.0.0.1" || host == "::1") {
+        return join_on_this_host(seat, job, settings);
     }
     // MASTER_PORT itself is for the store that torch.distributed opens on rank 0.
     seat.launcher = "a PyTorch launcher with no agent store";
