@@ -95,6 +95,18 @@ TEST(Dropin, KeepsMpiProgressing) {
     expect_pass(2, "Progress.*", "OMPI_MCA_btl_vader_single_copy_mechanism=none");
 }
 
+TEST(Dropin, OutlivesARankThatFinalizesEarly) {
+    expect_pass(3, "Leaving.*");
+}
+
+TEST(Dropin, LeavesSpawnedProcessesToMpi) {
+    // Open MPI joins two jobs by TCP only.
+    const auto result = shell(
+        "OMPI_MCA_btl=self,tcp OMPI_MCA_btl_tcp_if_include=lo " MPIEXEC " " + ranks(2, "Spawn.*"),
+        open_mpi);
+    expect_success(result, 3);
+}
+
 TEST(Dropin, WorksWhenLinked) {
     expect_success(mpiexec(fmt::format("-n 2 env FARO_LOG=info '{}' --gtest_filter='Finalize.*'",
                                        built("tests/integrations/mpi/linked-program"))),

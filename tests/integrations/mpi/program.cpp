@@ -264,6 +264,36 @@ TEST(Finalize, RunsTheProgramsCallbacksWhileFaroStillWorks) {
     EXPECT_EQ(MPI_Comm_set_attr(MPI_COMM_SELF, key, allocate(100)), MPI_SUCCESS);
 }
 
+TEST(Leaving, OneRankMayFinalizeWhileOthersFormCommunicators) {
+    const bool leaves = rank_in(MPI_COMM_WORLD) == 0;
+    MPI_Comm part = split(leaves ? 0 : 1, 0);
+    gather_ranks(MPI_COMM_WORLD);
+    for (int round = 0; round < (leaves ? 0 : 20); ++round) {
+        std::this_thread::sleep_for(std::chrono::milliseconds(10));
+        MPI_Comm copy = MPI_COMM_NULL;
+        MPI_Comm_dup(part, &copy);
+        gather_ranks(copy);
+    }
+}
+
+/// The child runs this case too.
+TEST(Spawn, MembersOfAnotherWorldLeaveTheCommunicatorToMpi) {
+    MPI_Comm both = MPI_COMM_NULL;
+    MPI_Comm_get_parent(&both);
+    const bool child = both != MPI_COMM_NULL;
+    if (!child) {
+        std::string filter = "--gtest_filter=Spawn.*";
+        std::vector<char*> arguments{filter.data(), nullptr};
+        MPI_Comm_spawn(std::filesystem::read_symlink("/proc/self/exe").c_str(), arguments.data(), 1,
+                       MPI_INFO_NULL, 0, MPI_COMM_WORLD, &both, MPI_ERRCODES_IGNORE);
+    }
+    MPI_Comm merged = MPI_COMM_NULL;
+    MPI_Intercomm_merge(both, child ? 1 : 0, &merged);
+    gather_ranks(merged, left);
+    MPI_Comm_free(&merged);
+    MPI_Comm_disconnect(&both);
+}
+
 TEST(Fallback, LeavesEverythingToMpi) {
     gather_ranks(MPI_COMM_WORLD, left);
     char* memory = allocate(100);

@@ -260,6 +260,7 @@ void send_past_two_gibibytes(const Ints& sent_halves, const Ints& received_halve
                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     ASSERT_NE(memory, MAP_FAILED);
     const bool sender = rank_in(MPI_COMM_WORLD) == 0;
+    if (!sender) madvise(memory, bytes, MADV_HUGEPAGE);
     const auto& halves = sender ? sent_halves : received_halves;
     const auto each_mark = [&](const auto& visit) {
         for (std::size_t index = 0; index < 2 * half; index += 1U << 20) {
