@@ -9,15 +9,16 @@ namespace {
 using Listed = ListedBlocks<int, int>;
 using LargeListed = ListedBlocks<MPI_Count, MPI_Aint>;
 
-/// faro accepts a receive buffer with room to spare, and would then misplace MPI's blocks.
-void expect_same_size(std::size_t sent, std::size_t received, int blocks) {
-    if (sent == received) [[likely]] {
-        return;
-    }
+[[noreturn, gnu::cold]] void refuse_sizes(std::size_t sent, std::size_t received, int blocks) {
     throw MpiError(MPI_ERR_TRUNCATE,
                    fmt::format("the send count and type make blocks of {} bytes, but the receive "
                                "count and type expect {}",
                                sent / blocks, received / blocks));
+}
+
+/// faro accepts a receive buffer with room to spare, and would then misplace MPI's blocks.
+void expect_same_size(std::size_t sent, std::size_t received, int blocks) {
+    if (sent != received) refuse_sizes(sent, received, blocks);
 }
 
 /// In place, a rank's contribution is its own block of the receive buffer.
@@ -45,7 +46,9 @@ void allgatherv(Group& group, const EvenBlocks& send, const Blocks& recv) {
 
 template <class Blocks>
 std::span<const std::byte> blocks_to_send(Group& group, const Blocks& send, const Blocks& recv) {
-    return send.buffer == MPI_IN_PLACE ? group.send.outgoing_copy(recv) : group.send.outgoing(send);
+    if (send.buffer == MPI_IN_PLACE) [[unlikely]]
+        return group.send.outgoing_copy(recv);
+    return group.send.outgoing(send);
 }
 
 void alltoall(Group& group, const EvenBlocks& send, const EvenBlocks& recv) {

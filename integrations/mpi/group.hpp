@@ -22,7 +22,9 @@ public:
     [[nodiscard]] static Group* of(MPI_Comm comm) {
         const bool recent = recent_.comm == comm &&
                             recent_.generation == generation_.load(std::memory_order_relaxed);
-        return recent ? recent_.group : look_up(comm);
+        if (recent) [[likely]]
+            return recent_.group;
+        return look_up(comm);
     }
 
     /// Ends every group, and returns the calls that all groups have taken since MPI_Init.

@@ -8,6 +8,7 @@ dropin_lib = shared_library(
   'report.cpp',
   include_directories: source_include,
   dependencies: [faro_dep, mpi_dep, fmt_dep, dependency('dl')],
+  cpp_args: '-fno-plt',
   # MPI holds pointers to its attribute callbacks.
   link_args: '-Wl,-z,nodelete',
   install: true,

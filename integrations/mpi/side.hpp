@@ -47,7 +47,9 @@ public:
 
     template <class Blocks>
     [[nodiscard]] std::span<const std::byte> outgoing(const Blocks& blocks) {
-        return adopt(blocks).contiguous ? locate(blocks) : pack(blocks);
+        if (adopt(blocks)) [[likely]]
+            return locate(blocks);
+        return pack(blocks);
     }
 
     /// For blocks that the call will overwrite.
@@ -60,16 +62,15 @@ public:
     /// Where faro is to put the blocks. Call deliver() when it has.
     template <class Blocks>
     [[nodiscard]] std::span<std::byte> incoming(const Blocks& blocks) {
-        return adopt(blocks).contiguous ? locate(blocks) : stage(blocks);
+        if (adopt(blocks)) [[likely]]
+            return locate(blocks);
+        return stage(blocks);
     }
 
     template <class Blocks>
     void deliver(const Blocks& blocks) const {
-        if (type_.contiguous) return;
-        for (int block = 0; block < blocks.blocks; ++block) {
-            type_.unpack({staging_.data() + offsets_[block], counts_[block]},
-                         address(blocks, block));
-        }
+        if (!type_.contiguous) [[unlikely]]
+            unpack(blocks);
     }
 
     /// Of the ListedBlocks last given.
@@ -77,7 +78,8 @@ public:
 
     /// Ends a call.
     void trim() noexcept {
-        if (staging_.size() > most_staging_kept) staging_ = {};
+        if (staging_.size() > most_staging_kept) [[unlikely]]
+            staging_ = {};
     }
 
 private:
@@ -94,8 +96,9 @@ private:
         return count;
     }
 
+    /// Returns whether the blocks can stay where they are.
     template <class Blocks>
-    const Datatype& adopt(const Blocks& blocks) {
+    bool adopt(const Blocks& blocks) {
         if constexpr (requires { blocks.counts; }) {
             if (blocks.counts == nullptr || blocks.displacements == nullptr) {
                 refuse(MPI_ERR_ARG, "an array of counts or displacements is null");
@@ -104,10 +107,14 @@ private:
         if (blocks.buffer == MPI_IN_PLACE) {
             refuse(MPI_ERR_BUFFER, "only the send buffer may be MPI_IN_PLACE");
         }
-        if (blocks.type != type_.handle || !type_.predefined) [[unlikely]] {
-            type_ = Datatype::of(blocks.type);
-        }
-        return type_;
+        if (blocks.type == type_.handle && type_.predefined && type_.contiguous) [[likely]]
+            return true;
+        return learn(blocks.type);
+    }
+
+    [[gnu::noinline]] bool learn(MPI_Datatype type) {
+        if (type != type_.handle || !type_.predefined) type_ = Datatype::of(type);
+        return type_.contiguous;
     }
 
     template <class Blocks>
@@ -124,27 +131,31 @@ private:
     template <class Count, class Displacement>
     std::span<std::byte> locate(const ListedBlocks<Count, Displacement>& blocks) {
         const auto size = type_.size;
+        auto* const counts = counts_.data();
+        auto* const offsets = offsets_.data();
         auto low = std::numeric_limits<std::int64_t>::max();
         auto high = std::numeric_limits<std::int64_t>::min();
         for (int block = 0; block < blocks.blocks; ++block) {
             const auto bytes = checked(blocks.count(block)) * size;
             const auto offset = blocks.displacement(block) * size;
-            counts_[block] = bytes;
-            offsets_[block] = offset;
+            counts[block] = bytes;
+            offsets[block] = offset;
             if (bytes == 0) continue;
             low = std::min(low, offset);
             high = std::max(high, offset + bytes);
         }
-        if (high < low) return {};
-        if (low != 0) {
+        if (high < low) [[unlikely]]
+            return {};
+        if (low != 0) [[unlikely]] {
             for (auto& offset : offsets_) offset -= low;
         }
         return {Datatype::address(blocks.buffer, type_.first_byte + low),
                 static_cast<std::size_t>(high - low)};
     }
 
+    // The rest take their blocks by value, so that the common path can keep them in registers.
     template <class Blocks>
-    [[gnu::noinline]] std::span<std::byte> stage(const Blocks& blocks) {
+    [[gnu::noinline]] std::span<std::byte> stage(Blocks blocks) {
         std::size_t total = 0;
         for (int block = 0; block < blocks.blocks; ++block) {
             counts_[block] = checked(blocks.count(block)) * type_.size;
@@ -159,12 +170,20 @@ private:
     }
 
     template <class Blocks>
-    [[gnu::noinline]] std::span<std::byte> pack(const Blocks& blocks) {
+    [[gnu::noinline]] std::span<std::byte> pack(Blocks blocks) {
         const auto bytes = stage(blocks);
         for (int block = 0; block < blocks.blocks; ++block) {
             type_.pack(address(blocks, block), bytes.subspan(offsets_[block], counts_[block]));
         }
         return bytes;
+    }
+
+    template <class Blocks>
+    [[gnu::noinline]] void unpack(Blocks blocks) const {
+        for (int block = 0; block < blocks.blocks; ++block) {
+            type_.unpack({staging_.data() + offsets_[block], counts_[block]},
+                         address(blocks, block));
+        }
     }
 
     Datatype type_;
