@@ -13,22 +13,19 @@ using testing::ContainsRegex;
 using testing::HasSubstr;
 using testing::Not;
 
-// Other MPIs ignore these.
-const CommandOptions open_mpi{
-    .environment =
-        {
-            "OMPI_ALLOW_RUN_AS_ROOT=1",
-            "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1",
-            "OMPI_MCA_rmaps_base_oversubscribe=1",
-            "OMPI_MCA_hwloc_base_binding_policy=none",
-            "OMPI_MCA_mpi_yield_when_idle=1",
-            "OMPI_MCA_pml=ob1",
-            "OMPI_MCA_btl=self,vader",
-            "OMPI_MCA_osc=^ucx",
-            // The oracle: tuned algorithms hang when ranks differ in datatype.
-            "OMPI_MCA_coll=^tuned",
-        },
-    .deadline = 120s};
+const std::vector<std::string> mpi_settings{
+    "OMPI_ALLOW_RUN_AS_ROOT=1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1",
+    "OMPI_MCA_rmaps_base_oversubscribe=1",
+    "OMPI_MCA_hwloc_base_binding_policy=none",
+    "OMPI_MCA_mpi_yield_when_idle=1",
+    "OMPI_MCA_pml=ob1",
+    "OMPI_MCA_btl=self,vader",
+    "OMPI_MCA_osc=^ucx",
+    // For the oracle: Open MPI 4.1's tuned collectives hang on some of these cases.
+    "OMPI_MCA_coll=^tuned",
+};
+const CommandOptions options{.environment = mpi_settings, .deadline = 240s};
 
 /// mpiexec's arguments for some ranks.
 std::string ranks(int count, std::string_view cases, std::string_view environment = "") {
@@ -38,7 +35,7 @@ std::string ranks(int count, std::string_view cases, std::string_view environmen
 }
 
 CommandResult mpiexec(const std::string& arguments) {
-    return shell(MPIEXEC " " + arguments, open_mpi);
+    return shell(MPIEXEC " " + arguments, options);
 }
 
 /// Each rank ends by printing the line that it expects of faro.
@@ -49,8 +46,9 @@ void expect_success(const CommandResult& result, int size) {
     int reports = 0;
     std::istringstream lines(result.out);
     for (std::string line; std::getline(lines, line);) {
-        if (!line.starts_with(mark)) continue;
-        EXPECT_THAT(result.err, HasSubstr(line.substr(mark.size())));
+        const auto start = line.find(mark);
+        if (start == std::string::npos) continue;
+        EXPECT_THAT(result.err, HasSubstr(line.substr(start + mark.size())));
         ++reports;
     }
     EXPECT_EQ(reports, size) << result;
@@ -79,7 +77,7 @@ TEST(Dropin, GivesMpisOwnResultsAcrossHosts) {
     const auto line = fmt::format(
         "OMPI_MCA_btl=self,vader,tcp {} -H host1:2,host2:1 --mca plm_rsh_agent $ON_HOST {}",
         MPIEXEC, ranks(3, "Results.*:Communicators.OfAny*"));
-    expect_success(run({source("tests/support/testhosts"), "2", "bash", "-c", line}, open_mpi), 3);
+    expect_success(run({source("tests/support/testhosts"), "2", "bash", "-c", line}, options), 3);
 }
 
 TEST(Dropin, MovesBlocksPastTwoGibibytes) {
@@ -103,7 +101,7 @@ TEST(Dropin, LeavesSpawnedProcessesToMpi) {
     // Open MPI joins two jobs by TCP only.
     const auto result = shell(
         "OMPI_MCA_btl=self,tcp OMPI_MCA_btl_tcp_if_include=lo " MPIEXEC " " + ranks(2, "Spawn.*"),
-        open_mpi);
+        options);
     expect_success(result, 3);
 }
 

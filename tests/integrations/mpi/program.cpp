@@ -183,7 +183,9 @@ TEST(Memory, ThatFaroDoesNotGiveComesFromMpi) {
 
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
     MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN);
-    EXPECT_NE(MPI_Alloc_mem(1L << 60, MPI_INFO_NULL, static_cast<void*>(&hinted)), MPI_SUCCESS);
+    void* absurd = nullptr;
+    EXPECT_EQ(MPI_Alloc_mem(1L << 60, MPI_INFO_NULL, &absurd),
+              PMPI_Alloc_mem(1L << 60, MPI_INFO_NULL, &absurd));
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_ARE_FATAL);
     MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_ARE_FATAL);
 }

@@ -147,8 +147,13 @@ void compare(Call call, MPI_Comm comm, unsigned seed, int scale) {
         sent.push_back(between(rank, peer));
         received.push_back(between(peer, rank));
     }
-    const auto& send_type = types()[own() % types().size()];
-    const auto& recv_type = types()[own() % (types().size() - 1)];
+    const auto draw_type = [&](std::size_t choices) {
+        // MPICH 5.0 garbles elements of 12 bytes when it cuts a large block into fragments.
+        const auto& type = types()[own() % choices];
+        return scale > 1 && type.ints() == 3 ? types().front() : type;
+    };
+    const auto send_type = draw_type(types().size());
+    const auto recv_type = draw_type(types().size() - 1);
     Argument send(send_type, sent, own);
     Argument recv(recv_type, received, own);
     Argument expected = recv;
