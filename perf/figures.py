@@ -126,7 +126,7 @@ def plot(results: Results, file: Path) -> None:
     rcParams.update(dict.fromkeys(greyed, GREY))
     rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "faro", "font.size": 10})
     figure = Figure(figsize=(8.4, 3.6))
-    figure.subplots_adjust(left=0.075, right=0.97, top=0.92, bottom=0.25, wspace=0.08)
+    figure.subplots_adjust(left=0.09, right=0.97, top=0.92, bottom=0.25, wspace=0.08)
     panels = figure.subplots(1, 2, sharex=True, sharey=True)
     legend = {}
     for panel, pattern in zip(panels, ("alltoallv", "allgather"), strict=True):

@@ -22,8 +22,9 @@ const std::vector<std::string> mpi_settings{
     "OMPI_MCA_pml=ob1",
     "OMPI_MCA_btl=self,vader",
     "OMPI_MCA_osc=^ucx",
-    // For the oracle: Open MPI 4.1's tuned collectives hang on some of these cases.
+    // For the oracle: these MPIs' default algorithms hang or fail when ranks differ in datatype.
     "OMPI_MCA_coll=^tuned",
+    "MPIR_CVAR_ALLGATHERV_INTRA_ALGORITHM=brucks",
 };
 const CommandOptions options{.environment = mpi_settings, .deadline = 240s};
 
