@@ -15,6 +15,7 @@ std::span<std::byte> Inbox::window() {
     if (body_left_ == 0) return {};
     if (in_message()) {
         const auto arrived = header_.length - body_left_;
+        if (arrived >= longest_piece) message_.reserve(header_.length);
         message_.resize(arrived + std::min(body_left_, longest_piece));
         return std::span(message_).subspan(arrived);
     }
@@ -71,7 +72,7 @@ void Inbox::begin_frame() {
     const bool piece = length > 0 && length <= longest_piece;
     const bool first = header_.kind == first_piece || header_.kind == first_lent_piece;
     if (header_.kind == message && length <= longest_message) {
-        message_.reserve(length);
+        message_.reserve(std::min(length, longest_piece));
         body_left_ = length;
         if (length == 0) filled(0);
     } else if (first && piece && length <= header_.total) {
