@@ -18,7 +18,8 @@ constexpr std::size_t piece_size = 4 * MiB;
 /// Enough pieces at once to hide each one's rendezvous behind the others.
 constexpr std::size_t window = 4 * piece_size;
 
-/// Up to here UCX may send a piece eagerly, which saves a round trip and costs a copy.
+/// Up to here UCX may send a piece eagerly, which saves a round trip and costs a copy. It fits
+/// one frame of UCX's TCP transport.
 constexpr std::size_t eager_limit = 255 * KiB;
 
 ucp_request_param_t for_host_bytes() {
@@ -68,6 +69,11 @@ bool Link::connect() {
     return true;
 }
 
+void Link::connect_early() {
+    wiring_up_ = connect();
+    if (wiring_up_) post_flush();
+}
+
 void Link::stir() {
     if (!std::exchange(stirred_, true)) hub_.stirred.push_back(this);
 }
@@ -102,7 +108,11 @@ void Link::finish(Operation& operation, ucs_status_t status) {
         --operation.flow->in_flight;
         operation.flow->failed |= status != UCS_OK;
     }
-    if (status != UCS_OK) lose(status);
+    if (status == UCS_OK) {
+        wiring_up_ = false;
+    } else {
+        lose(status);
+    }
     stir();
 }
 
@@ -117,7 +127,8 @@ void Link::post(Operation& operation, ByteView payload, std::uint32_t protocol) 
 }
 
 void Link::send(Tag tag, ByteView message) {
-    if (!connect()) return;
+    used_ = true;
+    if (!connect()) return stir();
     const Header header{hub_.job, hub_.rank, last_sent_ + 1, tag, 0, last_done_};
     auto at_once = for_host_bytes();
     at_once.op_attr_mask |= UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL | UCP_OP_ATTR_FIELD_FLAGS;
@@ -138,6 +149,7 @@ void Link::send(Tag tag, ByteView message) {
 }
 
 void Link::start(Transfer& transfer) {
+    used_ = true;
     outbound_.push_back({.transfer = &transfer, .failed = closed_});
     stir();
 }
@@ -153,7 +165,7 @@ void Link::cancel(Transfer& transfer) {
 void Link::send_pieces() {
     for (Flow& flow : outbound_) {
         while (flow.wants_more()) {
-            if (bytes_in_flight_ >= window || !connect()) return;
+            if (bytes_in_flight_ >= window || wiring_up_ || !connect()) return;
             const Transfer& transfer = *flow.transfer;
             const Header header{
                 hub_.job,   hub_.rank, last_sent_ + 1, transfer.tag, transfer.data.size(),
@@ -170,6 +182,8 @@ void Link::send_pieces() {
 ucs_status_t Link::receive(const Header& header, void* data, std::size_t length, bool rendezvous) {
     // Not taking a rendezvous declines it, which completes the sender's request.
     if (deaf_) return UCS_OK;
+    if (!std::exchange(used_, true)) stir();
+    wiring_up_ = false;
     const bool message = header.size == 0;
     const bool sound = message ? !rendezvous && length <= longest_message
                                : header.mark < header.size && length == piece_length(header);
@@ -194,7 +208,7 @@ ucs_status_t Link::receive(const Header& header, void* data, std::size_t length,
         ++last_taken_;
         take_eager(header, bytes);
     }
-    if (!arrivals_.empty() || !connected()) stir();
+    if (!arrivals_.empty()) stir();
     return UCS_OK;
 }
 
@@ -287,11 +301,11 @@ void Link::advance() {
     settle();
     // UCX makes an endpoint of its own for a peer that called first. Ours takes that one over, so
     // that we hear of its errors and can close it.
-    if (last_taken_ > 0) (void)connect();
+    if (used_) (void)connect();
     take_arrivals();
     send_pieces();
     // The peer's last word waits for whatever the steps above have set going.
-    if (ending_ && !stirred_) {
+    if (ending_ && used_ && !stirred_) {
         auto [how, reason] = *std::exchange(ending_, std::nullopt);
         const bool listening = !deaf_;
         cut();
@@ -312,7 +326,10 @@ void Link::deafen() {
 
 void Link::flush() {
     deafen();
-    if (!connected()) return;
+    if (connected()) post_flush();
+}
+
+void Link::post_flush() {
     Operation& operation = enlist(leaving_, {}, nullptr);
     ucp_request_param_t parameters{};
     parameters.op_attr_mask = with_callback;
@@ -327,7 +344,7 @@ void Link::cut() {
     deafen();
     closed_ = true;
     ending_.reset();
-    if (!connected()) return;
+    if (endpoint_ == nullptr || wiring_up_) return;
     ucp_request_param_t parameters{};
     parameters.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS;
     parameters.flags = UCP_EP_CLOSE_FLAG_FORCE;

@@ -53,6 +53,10 @@ public:
     /// Fails the remaining transfers. The worker must be gone by now.
     ~Link();
 
+    /// Opens the endpoint ahead of its first use. UCX 1.13 fails an assertion if a peer calls while
+    /// we have no endpoint for it, and is lost before it has taken the answer.
+    void connect_early();
+
     void send(Tag tag, ByteView message);
     void start(Transfer& transfer);
     void cancel(Transfer& transfer);
@@ -65,8 +69,12 @@ public:
     void flush();
     void cut();
 
-    [[nodiscard]] bool connected() const noexcept { return endpoint_ != nullptr; }
-    [[nodiscard]] bool idle() const noexcept { return leaving_.empty() && landing_.empty(); }
+    [[nodiscard]] bool connected() const noexcept {
+        return used_ && !closed_ && endpoint_ != nullptr;
+    }
+    [[nodiscard]] bool idle() const noexcept {
+        return (wiring_up_ && !connected()) || (leaving_.empty() && landing_.empty());
+    }
 
 private:
     /// A transfer under way, in either direction.
@@ -116,6 +124,7 @@ private:
     void finish(Operation& operation, ucs_status_t status);
     static void on_complete(void* request, ucs_status_t status, void* operation) noexcept;
     void post(Operation& operation, ByteView payload, std::uint32_t protocol);
+    void post_flush();
     void send_pieces();
 
     [[nodiscard]] bool in_turn(const Header& header) const;
@@ -129,6 +138,10 @@ private:
     int peer_;
     std::string address_;
     ucp_ep_h endpoint_ = nullptr;
+    /// From connect_early() until the peer answers. Its call may still be on the way, so the
+    /// endpoint must not be closed, and hence must not be given a transfer's memory.
+    bool wiring_up_ = false;
+    bool used_ = false;
     bool stirred_ = false;
     bool deaf_ = false;
     bool closed_ = false;

@@ -34,9 +34,9 @@ void check_descriptor_limit(std::size_t workers, std::size_t tcp_peers) {
     rlimit limit{};
     if (getrlimit(RLIMIT_NOFILE, &limit) == 0 && needed > limit.rlim_cur) {
         fail(ErrorCode::out_of_resources,
-             "UCX needs up to {} open descriptors, but the limit (RLIMIT_NOFILE) is {}; raise it "
-             "with `ulimit -n`",
-             needed, limit.rlim_cur);
+             "the limit of {} open descriptors (RLIMIT_NOFILE) is too low for UCX, which may need "
+             "{}; raise it with `ulimit -n`",
+             limit.rlim_cur, needed);
     }
 }
 
@@ -100,6 +100,10 @@ public:
         handler.cb = on_arrival;
         handler.arg = this;
         worker().check(ucp_worker_set_am_recv_handler(hub_.worker, &handler));
+        if (!older_than(14)) return;
+        for (std::size_t peer = 0; peer < links_.size(); ++peer) {
+            if (peer != hub_.rank) links_[peer]->connect_early();
+        }
     }
 
     std::string describe() const override { return worker().describe(); }

@@ -9,12 +9,14 @@
 #include <ucs/sys/string.h>
 
 #include <algorithm>
+#include <array>
 #include <optional>
 
 namespace faro::ucx {
 namespace {
 
-/// Each frame costs a system call. UCX's default of 8 KiB gave 0.4-0.6 GB/s over loopback.
+/// Each frame costs a system call. UCX's default of 8 KiB is three times slower than 64 KiB; this
+/// gained up to a quarter more, and 1 MiB nothing.
 constexpr std::size_t tcp_segment = 256 * KiB;
 
 // UCX reads a TCP setting from UCX_TCP_NAME, or failing that from UCX_NAME.
@@ -36,11 +38,7 @@ std::optional<std::size_t> segment_variable(const std::string& name) {
 
 // A setting that this UCX does not know is one that it does not need, so statuses are ignored.
 void configure_tcp(ucp_config_t* config, Segments segments) {
-    unsigned major = 0;
-    unsigned minor = 0;
-    unsigned release = 0;
-    ucp_get_version(&major, &minor, &release);
-    const std::string prefix = major > 1 || minor >= 17 ? "TCP_" : "";
+    const std::string prefix = older_than(17) ? "" : "TCP_";
     const auto set = [&](const std::string& name, const std::string& value) {
         ucp_config_modify(config, (prefix + name).c_str(), value.c_str());
     };
@@ -56,6 +54,12 @@ void configure_tcp(ucp_config_t* config, Segments segments) {
 }
 
 }  // namespace
+
+bool older_than(unsigned minor) {
+    std::array<unsigned, 3> version{};
+    ucp_get_version(version.data(), &version[1], &version[2]);
+    return version < std::array{1U, minor, 0U};
+}
 
 Segments segments_in_force() {
     const auto send = segment_variable("TX_SEG_SIZE");

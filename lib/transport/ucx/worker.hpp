@@ -10,6 +10,9 @@
 
 namespace faro::ucx {
 
+/// Whether the UCX in use, which may be newer than our headers, is older than 1.`minor`.
+[[nodiscard]] bool older_than(unsigned minor);
+
 /// The user's UCX_TCP_TX_SEG_SIZE and UCX_TCP_RX_SEG_SIZE, or our own choice.
 [[nodiscard]] Segments segments_in_force();
 

@@ -6,6 +6,8 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 
+#include <thread>
+
 namespace faro::test {
 namespace {
 
@@ -119,6 +121,28 @@ TEST(Ucx, ClosesThoughAPeerHasNeverAnswered) {
         const auto& transfer = self.start(1, {}, Bytes(16 * MiB));
         self.transport.reset();
         EXPECT_TRUE(transfer.is(State::failed));
+    });
+}
+
+TEST(Ucx, SurvivesAPeerThatCallsAndIsLostBeforeTheAnswer) {
+    run_endpoints(forced, {.size = 9}, [](Endpoint& self) {
+        if (self.rank() == 0) {
+            self.linger(50ms);
+            for (int peer = 1; peer < self.process.size(); ++peer) {
+                const auto& transfer = self.start(peer, {}, Bytes(MiB));
+                self->cut(peer);
+                self.until_ended(transfer);
+                self.process.signal(peer, SIGKILL);
+            }
+            return self.linger(50ms);
+        }
+        // Each goes one step further into the handshake.
+        self->send(0, {}, {});
+        for (int step = 0; step < self.rank(); ++step) {
+            self->poll(-1);
+            std::this_thread::sleep_for(2ms);
+        }
+        self.process.stop();
     });
 }
 
