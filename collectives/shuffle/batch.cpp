@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <numeric>
+#include <utility>
 
 namespace faro::shuffle {
 namespace {
@@ -47,6 +48,17 @@ Shape measure(std::span<const Entry> entries, std::uint32_t lane) {
             .runs = runs};
 }
 
+void write_index(std::span<const Entry> entries, Run* index) noexcept {
+    auto position = entries.front().position;
+    std::uint32_t records = 0;
+    for (const auto& entry : entries) {
+        if (entry.position != position)
+            *index++ = {std::exchange(position, entry.position), records};
+        ++records;
+    }
+    *index = {position, records};
+}
+
 }  // namespace
 
 std::vector<Consignment> Batch::seal(const Placement& placement, std::uint32_t lane) {
@@ -66,24 +78,26 @@ std::vector<Consignment> Batch::seal(const Placement& placement, std::uint32_t l
 }
 
 void Consignment::pack(std::byte* target) const noexcept {
-    auto* const offsets = reinterpret_cast<std::uint32_t*>(target + shape.offsets_at());
-    auto* run = reinterpret_cast<Run*>(target + shape.index_at());
-    const bool varied = shape.record_bytes == Shape::varied;
     const auto* const batch = source;
-    auto position = entries.front().position;
-    std::uint32_t records = 0;
-    std::uint32_t bytes = 0;
-    for (const auto entry : entries) {
-        // With no branch, which many partitions would make unpredictable.
-        run += entry.position != position ? 1 : 0;
-        position = entry.position;
-        if (varied) offsets[records] = bytes;
-        *run = {position, ++records};
-        copy_record(target + bytes, batch + entry.offset, entry.size);
-        bytes += entry.size;
+    const std::size_t common_size = shape.record_bytes;
+    std::memset(target + shape.data_bytes, 0, shape.offsets_at() - shape.data_bytes);
+    if (common_size == Shape::varied) {
+        auto* offset = reinterpret_cast<std::uint32_t*>(target + shape.offsets_at());
+        std::uint32_t bytes = 0;
+        for (const auto entry : entries) {
+            *offset++ = bytes;
+            copy_record(target + bytes, batch + entry.offset, entry.size);
+            bytes += entry.size;
+        }
+        *offset = bytes;
+    } else {
+        auto* next = target;
+        for (const auto& entry : entries) {
+            copy_record(next, batch + entry.offset, common_size);
+            next += common_size;
+        }
     }
-    if (varied) offsets[records] = bytes;
-    std::memset(target + bytes, 0, shape.offsets_at() - bytes);
+    write_index(entries, reinterpret_cast<Run*>(target + shape.index_at()));
 }
 
 }  // namespace faro::shuffle

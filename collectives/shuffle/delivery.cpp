@@ -1,5 +1,8 @@
 #include "collectives/shuffle/delivery.hpp"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <algorithm>
 
 namespace faro::shuffle {
@@ -7,6 +10,15 @@ namespace {
 
 /// A long fragment is copied in steps, so that a failure or the wait hook is not kept waiting.
 constexpr std::size_t copy_step = 4 * MiB;
+
+/// Maps pages that are about to be written with one call, rather than with a fault for each. Linux
+/// before 5.14 refuses, and then takes the faults.
+void map_pages(std::byte* data, std::size_t bytes) noexcept {
+    static const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+    if (bytes < 16 * page) return;
+    const auto lead = reinterpret_cast<std::uintptr_t>(data) % page;
+    madvise(data - lead, lead + bytes, MADV_POPULATE_WRITE);
+}
 
 }  // namespace
 
@@ -97,10 +109,12 @@ bool Delivery::step(Leg& leg) {
         }
     } else if (parcel.shape.is_fragment()) {
         const auto bytes = std::min(copy_step, parcel.shape.bytes() - leg.written);
+        map_pages(leg.target + leg.written, bytes);
         std::memcpy(leg.target + leg.written, parcel.source + leg.written, bytes);
         leg.written += bytes;
         if (leg.written < parcel.shape.bytes()) return true;
     } else {
+        map_pages(leg.target, parcel.shape.bytes());
         parcel.pack(leg.target);
     }
 

@@ -3,6 +3,7 @@
 #include "lib/runtime/waiter.hpp"
 
 #include <algorithm>
+#include <thread>
 
 namespace faro::shuffle {
 
@@ -10,11 +11,28 @@ Outbox::Outbox(Channel& channel, Account& account, Inbox& inbox, const Terms& te
     : channel_(channel),
       account_(account),
       inbox_(inbox),
-      terms_(terms),
+      placement_(terms.placement),
+      sizes_(terms.sizes),
       lanes_(terms.sizes.lanes) {
     for (int rank = 0; rank < channel.size(); ++rank) {
         any_remote_ |= rank != channel.rank() && channel.path(rank) != Path::shm;
     }
+}
+
+bool Outbox::insert(Position position, ByteView record) {
+    auto& lane = choose_lane();
+    const Turn turn(*this, lane);
+    if (stage(lane, position, record)) return true;
+    if (closed_.load()) return false;
+    if (channel_.failed()) throw Error(channel_.failure());
+    // Also ahead of a large record, which must not overtake those inserted before it.
+    deliver(lane, lane.batch.seal(placement_, number_of(lane)));
+    if (record.size() > sizes_.longest_staged) {
+        send_fragments(lane, position, record);
+        return true;
+    }
+    grow(lane, record.size());
+    return stage(lane, position, record);
 }
 
 void Outbox::close() {
@@ -26,7 +44,7 @@ void Outbox::close() {
         auto batch = std::exchange(lane.batch, {});
         auto& [memory, delivery] = last.emplace_back();
         memory = std::move(lane.memory);
-        auto parcels = batch.seal(terms_.placement, number_of(lane));
+        auto parcels = batch.seal(placement_, number_of(lane));
         count(parcels);
         delivery.emplace(channel_, inbox_, std::move(parcels), memory.data() + batch.capacity());
     }
@@ -86,7 +104,15 @@ void Outbox::add_statistics(std::map<std::string, std::uint64_t>& numbers) const
     }
 }
 
-Outbox::Lane& Outbox::shared_lane() noexcept {
+/// A thread gets the same lane every time, which is what keeps its records in order.
+Outbox::Lane& Outbox::choose_lane() noexcept {
+    if (auto* lane = own_lane()) return *lane;
+    for (std::size_t number = 0; number < lanes_.size(); ++number) {
+        const void* owner = owners_[number].load();
+        if (owner == nullptr && owners_[number].compare_exchange_strong(owner, this_thread())) {
+            return lanes_[number];
+        }
+    }
     return lanes_[std::hash<std::thread::id>()(std::this_thread::get_id()) % lanes_.size()];
 }
 
@@ -110,22 +136,9 @@ void Outbox::queue_for(Lane& lane) {
     Waiter(channel_, queue).wait();
 }
 
-bool Outbox::send_and_insert(Lane& lane, Position position, ByteView record) {
-    if (closed_.load()) return false;
-    if (channel_.failed()) throw channel_.failure();
-    // Also ahead of a large record, which must not overtake those inserted before it.
-    deliver(lane, lane.batch.seal(terms_.placement, number_of(lane)));
-    if (record.size() > terms_.sizes.longest_staged) {
-        send_fragments(lane, position, record);
-        return true;
-    }
-    grow(lane, record.size());
-    return lane.batch.append(position, record);
-}
-
 void Outbox::send_fragments(Lane& lane, Position position, ByteView record) {
     for (auto rest = record; !rest.empty();) {
-        const auto bytes = static_cast<std::uint32_t>(std::min(rest.size(), terms_.sizes.fragment));
+        const auto bytes = static_cast<std::uint32_t>(std::min(rest.size(), sizes_.fragment));
         const Shape shape{.whole_bytes = record.size(),
                           .position = position,
                           .lane = number_of(lane),
@@ -133,15 +146,14 @@ void Outbox::send_fragments(Lane& lane, Position position, ByteView record) {
                           .records = 1,
                           .record_bytes = bytes,
                           .runs = 1};
-        deliver(lane, {{terms_.placement.owner_at(position), shape, rest.data(), {}}});
+        deliver(lane, {{placement_.owner_at(position), shape, rest.data(), {}}});
         rest = rest.subspan(bytes);
     }
 }
 
 void Outbox::grow(Lane& lane, std::size_t record_bytes) {
-    const auto& sizes = terms_.sizes;
     const auto wanted = std::bit_ceil(4 * std::max(lane.batch.capacity(), record_bytes));
-    const auto capacity = std::clamp(wanted, sizes.first_batch, sizes.full_batch);
+    const auto capacity = std::clamp(wanted, sizes_.first_batch, sizes_.full_batch);
     if (capacity == lane.batch.capacity()) return;
     lane.batch = {};
     lane.memory = {};

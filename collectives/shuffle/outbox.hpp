@@ -5,7 +5,6 @@
 #include "collectives/shuffle/terms.hpp"
 
 #include <list>
-#include <thread>
 
 namespace faro::shuffle {
 
@@ -15,14 +14,17 @@ class Outbox {
 public:
     Outbox(Channel& channel, Account& account, Inbox& inbox, const Terms& terms);
 
-    /// False once closed. If it throws, a record may be lost, so the shuffle must fail.
-    [[nodiscard]] bool insert(Position position, ByteView record) {
-        auto& lane = my_lane();
-        const Turn turn(*this, lane);
-        return (record.size() <= terms_.sizes.longest_staged &&
-                lane.batch.append(position, record)) ||
-               send_and_insert(lane, position, record);
+    /// The common case, in line: false unless this thread's own lane is free and has room.
+    [[nodiscard]] bool try_insert(Position position, ByteView record) noexcept {
+        auto* lane = own_lane();
+        if (lane == nullptr || !lane->try_take()) return false;
+        const bool staged = stage(*lane, position, record);
+        lane->let_go();
+        return staged;
     }
+
+    /// False once closed. If it throws, a record may be lost, so the shuffle must fail.
+    [[nodiscard]] bool insert(Position position, ByteView record);
 
     /// Waits for inserts that have begun, refuses later ones, and leaves the rest to drain().
     void close();
@@ -57,8 +59,7 @@ private:
     class Turn {
     public:
         Turn(Outbox& outbox, Lane& lane) : lane_(lane) {
-            if (!lane.try_take()) [[unlikely]]
-                outbox.queue_for(lane);
+            if (!lane.try_take()) outbox.queue_for(lane);
         }
         Turn(const Turn&) = delete;
         Turn& operator=(const Turn&) = delete;
@@ -73,21 +74,24 @@ private:
         std::optional<Delivery> delivery;
     };
 
-    [[nodiscard]] Lane& my_lane() noexcept {
-        const auto me = std::this_thread::get_id();
+    /// Differs between live threads, and unlike std::this_thread::get_id() takes no call.
+    [[nodiscard]] static const void* this_thread() noexcept { return __builtin_thread_pointer(); }
+
+    [[nodiscard]] Lane* own_lane() noexcept {
         for (std::size_t number = 0; number < lanes_.size(); ++number) {
-            auto owner = owners_[number].load(std::memory_order_relaxed);
-            if (owner == me) return lanes_[number];
-            if (owner == std::thread::id() && owners_[number].compare_exchange_strong(owner, me)) {
-                return lanes_[number];
+            if (owners_[number].load(std::memory_order_relaxed) == this_thread()) {
+                return &lanes_[number];
             }
         }
-        return shared_lane();
+        return nullptr;
     }
-    [[nodiscard]] Lane& shared_lane() noexcept;
+    [[nodiscard]] bool stage(Lane& lane, Position position, ByteView record) const noexcept {
+        return record.size() <= sizes_.longest_staged && lane.batch.append(position, record);
+    }
+    [[nodiscard]] Lane& choose_lane() noexcept;
     [[nodiscard]] std::uint32_t number_of(const Lane& lane) const noexcept;
     void queue_for(Lane& lane);
-    [[nodiscard]] bool send_and_insert(Lane& lane, Position position, ByteView record);
+
     void send_fragments(Lane& lane, Position position, ByteView record);
     void grow(Lane& lane, std::size_t record_bytes);
     void deliver(Lane& lane, std::vector<Consignment> parcels);
@@ -96,10 +100,12 @@ private:
     Channel& channel_;
     Account& account_;
     Inbox& inbox_;
-    const Terms& terms_;
+    const Placement& placement_;
+    Sizes sizes_;
     bool any_remote_ = false;
     std::vector<Lane> lanes_;
-    std::array<std::atomic<std::thread::id>, Sizes::most_lanes> owners_{};
+    /// Apart from the lanes, so that a thread that looks for its own disturbs no other.
+    std::array<std::atomic<const void*>, Sizes::most_lanes> owners_{};
     std::atomic<bool> closed_ = false;
 
     enum class Stage { open, draining, ended };

@@ -24,10 +24,16 @@ const std::uint32_t* Parcel::offsets() const noexcept {
     return reinterpret_cast<const std::uint32_t*>(block_.data() + shape_.offsets_at());
 }
 
-Piece Parcel::piece(std::size_t run) const noexcept {
-    const auto runs = index();
-    const std::size_t first = run == 0 ? 0 : runs[run - 1].end;
-    const auto records = runs[run].end - first;
+void Parcel::read_ahead(Stretch stretch) const noexcept {
+    const std::size_t first = stretch.first;
+    __builtin_prefetch(block_.data() + (shape_.record_bytes == Shape::varied
+                                            ? shape_.offsets_at() + sizeof(std::uint32_t) * first
+                                            : first * shape_.record_bytes));
+}
+
+Piece Parcel::piece(Stretch stretch) const noexcept {
+    const std::size_t first = stretch.first;
+    const auto records = stretch.end - first;
     if (shape_.record_bytes != Shape::varied) {
         return {block_.memory(), block_.data() + first * shape_.record_bytes, records,
                 shape_.record_bytes, nullptr};

@@ -49,6 +49,12 @@ struct Shape {
     [[nodiscard]] bool plausible() const noexcept;
 };
 
+/// A parcel's records from number `first` up to, but not including, `end`.
+struct Stretch {
+    std::uint32_t first;
+    std::uint32_t end;
+};
+
 /// Records that lie back to back in memory.
 struct Piece {
     std::shared_ptr<const std::byte> memory;
@@ -69,7 +75,10 @@ public:
     [[nodiscard]] int source() const noexcept { return source_; }
     [[nodiscard]] const Shape& shape() const noexcept { return shape_; }
     [[nodiscard]] std::span<const Run> index() const noexcept;
-    [[nodiscard]] Piece piece(std::size_t run) const noexcept;
+    [[nodiscard]] Piece piece(Stretch stretch) const noexcept;
+
+    /// Says that piece() will soon be asked for these records.
+    void read_ahead(Stretch stretch) const noexcept;
 
     /// Whether the index and offsets are in order, stay inside the parcel and name only `owned`.
     [[nodiscard]] bool well_formed(Positions owned) const noexcept;

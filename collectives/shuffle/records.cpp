@@ -11,6 +11,9 @@ namespace {
 
 using Part = Records::Contents::Part;
 
+/// With many partitions a piece is a record or two, and each would otherwise wait for memory.
+constexpr std::size_t look_ahead = 8;
+
 /// The fragments of the record that starts at `parts.front()`.
 std::span<const Part> fragments_of(std::span<const Part> parts) {
     const auto& first = *parts.front().parcel;
@@ -38,7 +41,7 @@ shuffle::Piece join(std::span<const Part> fragments) {
     }
     auto* next = memory.get();
     for (const auto& fragment : fragments) {
-        const auto piece = fragment.parcel->piece(0);
+        const auto piece = fragment.parcel->piece(fragment.stretch);
         std::memcpy(next, piece.data, piece.first_bytes);
         next += piece.first_bytes;
     }
@@ -53,10 +56,11 @@ void Records::Iterator::next_piece() {
     if (contents_->birthplace.forked()) {
         fail(ErrorCode::invalid_argument, "a forked child cannot use its parent's Shuffle");
     }
+    if (parts.size() > look_ahead) parts[look_ahead].parcel->read_ahead(parts[look_ahead].stretch);
     const auto& parcel = *parts.front().parcel;
     const bool split = parcel.shape().whole_bytes > parcel.shape().data_bytes;
     const auto used = split ? fragments_of(parts) : parts.first(1);
-    auto piece = split ? join(used) : parcel.piece(parts.front().run);
+    auto piece = split ? join(used) : parcel.piece(parts.front().stretch);
 
     piece_ += used.size();
     left_ = piece.records;

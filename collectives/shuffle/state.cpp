@@ -103,7 +103,7 @@ std::map<std::string, std::uint64_t> Shuffle::State::statistics() const {
 Progress Shuffle::State::advance() {
     const std::lock_guard lock(mutex_);
     if (finished_) return Progress::done;
-    if (channel_.failed()) throw channel_.failure();
+    if (channel_.failed()) throw Error(channel_.failure());
     try {
         const bool served = inbox_.serve();
         const auto sending = outbox_.drain();
@@ -163,9 +163,14 @@ void Shuffle::State::throw_failure() {
     throw in_context("shuffle", channel_.rank(), channel_.failure());
 }
 
-void Shuffle::State::refuse_insert(std::size_t partition) {
+void Shuffle::State::insert_slowly(std::size_t partition, ByteView record) {
     check_range("shuffle insert", partition);
     if (!finished_ && channel_.failed()) throw_failure();
+    try {
+        if (outbox_.insert(terms_.placement.position_of(partition), record)) return;
+    } catch (...) {
+        fail_and_throw();
+    }
     refuse("shuffle insert", "this rank has called finish(), so it can insert no more");
 }
 

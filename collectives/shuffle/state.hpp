@@ -17,18 +17,12 @@ public:
     ~State();
 
     void insert(std::size_t partition, ByteView record) {
-        if (partition >= terms_.placement.partitions() ||
-            channel_.line().failed.load(std::memory_order_relaxed)) [[unlikely]] {
-            refuse_insert(partition);
+        const auto& placement = terms_.placement;
+        if (partition >= placement.partitions() ||
+            channel_.line().failed.load(std::memory_order_relaxed) ||
+            !outbox_.try_insert(placement.position_of(partition), record)) {
+            insert_slowly(partition, record);
         }
-        bool taken = false;
-        try {
-            taken = outbox_.insert(terms_.placement.position_of(partition), record);
-        } catch (...) {
-            fail_and_throw();
-        }
-        if (!taken) [[unlikely]]
-            refuse_insert(partition);
     }
 
     void start_finish();
@@ -56,7 +50,7 @@ private:
     void abandon() noexcept;
     [[noreturn]] void fail_and_throw();
     [[noreturn]] void throw_failure();
-    [[noreturn]] void refuse_insert(std::size_t partition);
+    [[gnu::cold]] void insert_slowly(std::size_t partition, ByteView record);
     [[noreturn]] void refuse(std::string_view call, const std::string& reason) const;
     void check_range(std::string_view call, std::size_t partition) const;
     [[nodiscard]] shuffle::Position readable_position(std::string_view call, std::size_t partition);

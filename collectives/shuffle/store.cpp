@@ -45,7 +45,7 @@ std::optional<Records::Contents> Store::find(Position position) {
     Records::Contents contents;
     contents.parts.reserve(places.size());
     for (const auto place : places)
-        contents.parts.push_back({kept_[place.parcel].parcel, place.run});
+        contents.parts.push_back({kept_[place.parcel].parcel, place.stretch});
     return contents;
 }
 
@@ -83,8 +83,8 @@ void Store::visit_runs(Positions positions, Visit visit) const {
             return each.position < positions.first;
         });
         for (; run != index.end() && run->position < positions.end; ++run) {
-            visit(run->position - positions.first,
-                  Place{number, static_cast<std::uint32_t>(run - index.begin())});
+            const auto first = run == index.begin() ? 0 : std::prev(run)->end;
+            visit(run->position - positions.first, Place{number, {first, run->end}});
         }
     }
 }

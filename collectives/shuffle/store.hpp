@@ -13,7 +13,7 @@ namespace faro {
 struct Records::Contents {
     struct Part {
         std::shared_ptr<const shuffle::Parcel> parcel;
-        std::uint32_t run;
+        shuffle::Stretch stretch;
     };
     std::vector<Part> parts;
     Birthplace birthplace;
@@ -44,7 +44,7 @@ private:
     };
     struct Place {
         std::uint32_t parcel;
-        std::uint32_t run;
+        Stretch stretch;
     };
 
     [[nodiscard]] bool released(Position position) const noexcept;
