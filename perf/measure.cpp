@@ -47,7 +47,9 @@ Timing summarize(Communicator& comm, Contender& contender) {
 
 Row measure(Communicator& comm, Mpi* mpi, const Plan& plan, std::size_t size) {
     std::vector<Contender> contenders;
-    contenders.push_back({make_collective(comm, plan, size, nullptr)});
+    contenders.push_back({plan.benchmark == "shuffle"
+                              ? make_shuffle(comm, plan, size)
+                              : make_collective(comm, plan, size, nullptr)});
     if (mpi != nullptr) contenders.push_back({make_collective(comm, plan, size, mpi)});
 
     const int rounds = plan.rounds_at(size);

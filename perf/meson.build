@@ -9,6 +9,7 @@ faro_perf = executable(
     'payload.cpp',
     'plan.cpp',
     'report.cpp',
+    'shuffle.cpp',
     with_mpi ? 'peer_mpi.cpp' : 'no_mpi.cpp',
   ),
   include_directories: source_include,

@@ -90,7 +90,6 @@ std::optional<Plan> Plan::parse(int argc, char** argv) {
     add_size(shuffle, "--record-size", plan.record_size, "The size of a record [256]");
     shuffle.add_option("--partitions-per-rank", plan.partitions_per_rank, "[4]")
         ->check(CLI::Range(1, 1'000'000));
-    app.remove_subcommand(&shuffle);
     try {
         app.parse(argc, argv);
     } catch (const CLI::Success& request) {

@@ -1,0 +1,13 @@
+corrupt_module = shared_module(
+  'corrupt',
+  'corrupt.cpp',
+  include_directories: public_include,
+  build_by_default: false,
+)
+suites += {
+  'perf': {
+    'sources': files('perf_test.cpp'),
+    'dependencies': dependency('nlohmann_json', include_type: 'system'),
+    'depends': [faro_perf, faro_command, corrupt_module],
+  },
+}
