@@ -47,7 +47,8 @@ std::map<std::string, std::uint64_t> Communicator::statistics() const {
     std::map<std::string, std::uint64_t> numbers{
         {"calls", state().calls()},
         {"shm_mailbox_bytes", mesh.bytes_sent(shm::Tier::mailbox)},
-        {"shm_chunk_bytes", mesh.bytes_sent(shm::Tier::chunks)},
+        {"shm_chunk_bytes",
+         mesh.bytes_sent(shm::Tier::chunks) + mesh.bytes_sent(shm::Tier::common_chunks)},
         {"shm_shared_bytes", mesh.bytes_sent(shm::Tier::shared)},
         {"shm_single_copy_bytes", mesh.bytes_sent(shm::Tier::single_copy)},
     };

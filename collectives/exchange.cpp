@@ -5,8 +5,10 @@
 namespace faro {
 namespace {
 
-/// A rank copies its own block while it has nothing better to do, this much at a time.
-constexpr std::size_t own_step = 64 * KiB;
+/// A rank copies its own block while it has nothing better to do: a small one at once, a large one
+/// chunk by chunk, and what is left at the end in steps of about a millisecond.
+constexpr std::size_t first_own_step = 32 * KiB;
+constexpr std::size_t last_own_step = 4 * MiB;
 
 }  // namespace
 
@@ -33,9 +35,9 @@ void Exchange::begin(Plan& plan) {
         remote_->bulk.begin(plan, ++remote_->exchanges);
         if (placed_) remote_->bulk.expect();
         remote_->relay.begin(plan, remote_->exchanges);
-    } else if (placed_ && own_.size() <= own_step) {
+    } else if (placed_ && own_.size() <= first_own_step) {
         // Free of charge while the letters travel.
-        copy_own(own_step);
+        copy_own(first_own_step);
     }
 }
 
@@ -46,8 +48,9 @@ Progress Exchange::advance() {
     const bool peers_done =
         local_done_ &&
         (!remote_ || (remote_->checked && remote_->relay.finished() && remote_->bulk.finished()));
-    if (placed_ && !own_.empty() && (peers_done || !moved)) {
-        copy_own(peers_done ? 64 * own_step : own_step);
+    // Out of memory, a mix of reads and writes is a tenth faster than one after the other.
+    if (placed_ && !own_.empty() && (peers_done || !moved || streaming_)) {
+        copy_own(peers_done ? last_own_step : group_.tuning.chunk_bytes());
         moved = true;
     }
     if (peers_done && own_.empty()) return Progress::done;

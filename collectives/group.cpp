@@ -53,7 +53,12 @@ shm::Mesh Group::mesh(shm::Board::Use use, std::span<const int> ranks) const {
                             &runtime.neighbors().at(channel.peers()[member]),
                             boards_[index_of(member)]});
     }
-    return {use,   *runtime.heap().segment(), boards_[index_of(rank())], index_of(rank()), partners,
+    return {use,
+            *runtime.heap().segment(),
+            boards_[index_of(rank())],
+            index_of(rank()),
+            boards_.size(),
+            partners,
             tuning};
 }
 

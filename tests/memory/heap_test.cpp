@@ -80,15 +80,15 @@ TEST_F(HeapTest, RefusesWhatCannotBe) {
     EXPECT_FALSE(heap->segment()->locate(&block, 1));
 }
 
-TEST(StreamBytes, CopiesExactlyItsBytesAtAnyAlignment) {
-    std::vector<std::byte> source(1024);
+TEST(CopyLines, CopiesExactlyItsBytesAtAnyAlignment) {
+    std::vector<std::byte> source(2048);
     std::ranges::generate(source, [next = 0]() mutable { return std::byte(1 + next++ % 251); });
     for (std::size_t start = 0; start < 70; ++start) {
-        for (const std::size_t bytes : {0, 1, 63, 64, 65, 200, 777}) {
-            std::vector<std::byte> target(1024);
+        for (const std::size_t bytes : {0, 1, 63, 64, 65, 200, 1777}) {
+            std::vector<std::byte> target(2048);
             auto expected = target;
             std::copy_n(source.data() + 3, bytes, expected.data() + start);
-            stream_bytes(target.data() + start, source.data() + 3, bytes);
+            copy_lines(target.data() + start, source.data() + 3, bytes, start % 3 == 0);
             ASSERT_EQ(target, expected) << start << " " << bytes;
         }
     }

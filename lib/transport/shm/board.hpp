@@ -12,12 +12,11 @@ using Stamp = std::array<std::uint64_t, 2>;
 
 /// Announces one block. A release store of `round` publishes the rest.
 struct alignas(line_pair) Letter {
-    /// Where a block that is not in the letter lies.
+    /// Of a block that is not in the letter.
     struct Place {
-        /// An offset in the sender's heap, or for single_copy an address in its process.
+        /// For shared, an offset in the sender's heap; for single_copy, an address in its process.
         std::uint64_t start;
-        std::uint64_t ring_bytes;
-        /// For chunks. Stored with release through atomic_ref, to publish the ring's bytes.
+        /// For chunks. Stored with release through atomic_ref, to publish the trays' bytes.
         std::uint64_t written;
     };
 
@@ -31,13 +30,12 @@ struct alignas(line_pair) Letter {
     };
 };
 
-/// Carries one group's letters from one rank to a local peer. Only that rank writes here.
+/// One rank's half of what it shares with one local peer, in one group.
 ///
-/// Two slots are enough because every letter is answered: a rank posts letter n + 2 only after
-/// reading its peer's n + 1, which the peer posted after it was done with n. The same holds for the
-/// two halves of the staging area.
+/// The two ranks trade their two letters in each round: a rank writes the one it has just read. It
+/// knows without asking that this one is free, and the lines are in its own cache already.
 struct Mailbox {
-    std::array<Letter, 2> slots;
+    Letter letter;
     /// How many bytes outside letters the owner has ever taken from the peer. A release store gives
     /// the memory they came from back to the peer.
     alignas(line_pair) std::atomic<std::uint64_t> taken;
@@ -50,14 +48,15 @@ public:
     /// Each board serves two meshes: the host's ranks with each other, and with their leader.
     enum Use : std::size_t { peers, relay };
 
-    /// One half of a mesh's staging area. Its pages are touched only by calls that need them.
-    static constexpr std::size_t staging_bytes = 1 * MiB;
+    /// The size of each of a mesh's two areas of trays. Pages are touched only by calls that need
+    /// them.
+    static constexpr std::size_t area_bytes = 2 * MiB;
 
     /// A blank board for a group with at most this many ranks on the host.
     [[nodiscard]] static std::shared_ptr<std::byte> create(Heap& heap, std::size_t ranks);
 
     Board(Segment& segment, std::uint64_t offset, std::size_t ranks)
-        : base_(segment.at(offset, bytes_for(ranks))), offset_(offset) {}
+        : base_(segment.at(offset, bytes_for(ranks))) {}
 
     /// Set when the owner has given up a call, whose buffers then no longer hold what it sent.
     [[nodiscard]] std::atomic<bool>& revoked() const noexcept {
@@ -66,22 +65,23 @@ public:
     [[nodiscard]] Mailbox& mailbox(Use use, std::size_t reader) const noexcept {
         return reinterpret_cast<Mailbox*>(base_ + mailboxes_at)[2 * reader + use];
     }
-    [[nodiscard]] std::byte* staging(Use use, std::size_t half) const noexcept {
-        return base_ + (2 * use + half) * staging_bytes;
+    /// Holds a tray for each partner.
+    [[nodiscard]] std::byte* pair_trays(Use use) const noexcept {
+        return base_ + 2 * use * area_bytes;
     }
-    [[nodiscard]] std::uint64_t offset_of(const std::byte* place) const noexcept {
-        return offset_ + static_cast<std::uint64_t>(place - base_);
+    /// Holds four trays for blocks with several readers: two for even rounds, two for odd ones.
+    [[nodiscard]] std::byte* common_trays(Use use) const noexcept {
+        return pair_trays(use) + area_bytes;
     }
 
 private:
-    static constexpr std::size_t revoked_at = 4 * staging_bytes;
+    static constexpr std::size_t revoked_at = 4 * area_bytes;
     static constexpr std::size_t mailboxes_at = revoked_at + line_pair;
     [[nodiscard]] static constexpr std::size_t bytes_for(std::size_t ranks) noexcept {
         return mailboxes_at + 2 * ranks * sizeof(Mailbox);
     }
 
     std::byte* base_;
-    std::uint64_t offset_;
 };
 
 inline std::shared_ptr<std::byte> Board::create(Heap& heap, std::size_t ranks) {

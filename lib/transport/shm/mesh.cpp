@@ -9,27 +9,29 @@ namespace {
 /// and far below the 2 GiB at which process_vm_readv stops short.
 constexpr std::size_t direct_step = 4 * MiB;
 
-std::size_t round_up(std::size_t bytes) {
-    return (bytes + line_pair - 1) / line_pair * line_pair;
-}
-
 std::atomic_ref<std::uint64_t> written_of(Letter& letter) {
     return std::atomic_ref(letter.place.written);
 }
 
 }  // namespace
 
-Mesh::Mesh(Board::Use use, const Segment& heap, Board board, std::size_t index,
+Mesh::Mesh(Board::Use use, const Segment& heap, Board board, std::size_t index, std::size_t ranks,
            std::span<const Partner> partners, const Tuning& tuning)
     : use_(use), heap_(heap), board_(board), tuning_(tuning) {
+    const auto tray_bytes = pair_tray_bytes(ranks);
     for (const auto& partner : partners) {
-        lanes_.push_back({.ours = &board.mailbox(use, partner.index),
-                          .theirs = &partner.board.mailbox(use, index),
+        auto& ours = board.mailbox(use, partner.index);
+        auto& theirs = partner.board.mailbox(use, index);
+        lanes_.push_back({.letters = {&ours.letter, &theirs.letter},
                           .bell = &partner.neighbor->lobby->bell,
-                          .opened = 0,
                           .rank = partner.rank,
+                          .trays = {{board.pair_trays(use) + partner.index * tray_bytes,
+                                     partner.board.pair_trays(use) + index * tray_bytes},
+                                    tray_bytes},
+                          .our_taken = &ours.taken,
+                          .their_taken = &theirs.taken,
                           .neighbor = partner.neighbor,
-                          .revoked = &partner.board.revoked()});
+                          .board = partner.board});
         all_read_directly_ &= partner.neighbor->outgoing->reads_directly;
     }
 }
@@ -38,51 +40,60 @@ Tier Mesh::choose_tier(ByteView block, std::size_t readers, bool readable) const
     return tuning_.choose({.bytes = block.size(),
                            .readers = readers,
                            .in_heap = heap_.locate(block.data(), block.size()).has_value(),
-                           .readable = readable,
-                           .streaming = streaming_});
+                           .readable = readable});
 }
 
-void Mesh::post_each(const Stamp& stamp) {
-    common_ = false;
-    std::size_t rings = 0;
-    for (auto& lane : lanes_) {
-        auto& out = lane.out;
-        out.tier = out.block.size() <= mailbox_bytes
-                       ? Tier::mailbox
-                       : choose_tier(out.block, 1, lane.neighbor->outgoing->reads_directly);
-        if (out.tier == Tier::chunks) {
-            ++rings;
-        } else {
-            post(lane, stamp);
+/// Both ranks call this for each stream of chunks between them, and so trade their trays alike.
+void Mesh::note_stream(Lane& lane, std::size_t bytes) const noexcept {
+    if (lane.laps == 0 || lane.laps_round != round_) {
+        // After one lap, our next tray is the one we emptied. After more it may hold our own
+        // chunks, until the partner has taken them or shows by a letter that it has moved on.
+        lane.first_tray_busy =
+            lane.laps > 1 && lane.laps_round + 1 == round_ &&
+            lane.their_taken->load(std::memory_order_acquire) != lane.out.taken_at_end;
+        if (lane.laps % 2 == 1) lane.trays = lane.trays.traded();
+        lane.laps = 0;
+        lane.laps_round = round_;
+    }
+    lane.laps = std::max(lane.laps, (bytes - 1) / lane.trays.bytes + 1);
+}
+
+Mesh::Trays Mesh::common_trays(const Board& board) const noexcept {
+    // A round's trays are free two rounds on, as every reader has sent a letter in between.
+    auto* first = board.common_trays(use_) + round_ % 2 * 2 * common_tray_bytes;
+    return {{first, first + common_tray_bytes}, common_tray_bytes};
+}
+
+void Mesh::post_one(Lane& lane, const Stamp& stamp, ByteView block) {
+    auto& out = lane.out;
+    out.block = block;
+    out.tier = block.size() <= mailbox_bytes
+                   ? Tier::mailbox
+                   : choose_tier(block, 1, lane.neighbor->outgoing->reads_directly);
+    out.written = 0;
+    if (out.tier == Tier::chunks) {
+        note_stream(lane, block.size());
+        if (!lane.first_tray_busy) {
+            out.written = std::min({block.size(), lane.trays.bytes, tuning_.chunk_bytes()});
+            copy_bytes(lane.trays.tray[0], block.data(), out.written);
         }
     }
-    std::span room(board_.staging(use_, round_ % 2), Board::staging_bytes);
-    for (auto* lane = lanes_.data(); rings > 0; ++lane) {
-        auto& out = lane->out;
-        if (out.tier != Tier::chunks) continue;
-        const auto share = room.size() / rings-- / line_pair * line_pair;
-        out.ring = room.first(std::min({round_up(out.block.size()), tuning_.ring_bytes(), share}));
-        room = room.subspan(out.ring.size());
-        out.written = std::min({out.block.size(), out.ring.size(), tuning_.chunk_bytes()});
-        std::memcpy(out.ring.data(), out.block.data(), out.written);
-        post(*lane, stamp);
-    }
+    post(lane, stamp);
 }
 
 void Mesh::post_common(const Stamp& stamp, ByteView block) {
-    if (lanes_.empty()) return;
-    common_ = true;
-    const auto tier = block.size() <= first_line_bytes
-                          ? Tier::mailbox
-                          : choose_tier(block, lanes_.size(), all_read_directly_);
-    const std::span ring(board_.staging(use_, round_ % 2),
-                         std::min(tuning_.ring_bytes(), Board::staging_bytes));
-    const auto written = std::min({block.size(), ring.size(), tuning_.chunk_bytes()});
-    if (tier == Tier::chunks) std::memcpy(ring.data(), block.data(), written);
+    if (lanes_.size() <= 1 || block.size() <= first_line_bytes) {
+        return post_each(stamp, [block](std::size_t /*lane*/) { return block; });
+    }
+    const auto tier = choose_tier(block, lanes_.size(), all_read_directly_);
+    std::size_t written = 0;
+    if (tier == Tier::common_chunks) {
+        written = std::min({block.size(), common_tray_bytes, tuning_.chunk_bytes()});
+        copy_bytes(common_trays(board_).tray[0], block.data(), written);
+    }
     for (auto& lane : lanes_) {
         lane.out.block = block;
         lane.out.tier = tier;
-        lane.out.ring = ring;
         lane.out.written = written;
         post(lane, stamp);
     }
@@ -90,7 +101,7 @@ void Mesh::post_common(const Stamp& stamp, ByteView block) {
 
 void Mesh::post(Lane& lane, const Stamp& stamp) noexcept {
     auto& out = lane.out;
-    auto& letter = lane.ours->slots[round_ % 2];
+    auto& letter = *lane.letters[round_ % 2];
     const auto bytes = out.block.size();
     if (out.tier == Tier::mailbox) {
         // The partner may be polling the first line, so that is written last, all at once.
@@ -98,15 +109,12 @@ void Mesh::post(Lane& lane, const Stamp& stamp) noexcept {
         copy_bytes(letter.payload.data() + head, out.block.data() + head, bytes - head);
         copy_bytes(letter.payload.data(), out.block.data(), head);
     } else {
-        if (out.tier == Tier::chunks) {
-            letter.place = {board_.offset_of(out.ring.data()), out.ring.size(), out.written};
-        } else if (out.tier == Tier::shared) {
-            letter.place = {heap_.locate(out.block.data(), bytes).value_or(0), 0, 0};
-        } else {
-            letter.place = {reinterpret_cast<std::uintptr_t>(out.block.data()), 0, 0};
-        }
+        letter.place = {out.tier == Tier::shared
+                            ? heap_.locate(out.block.data(), bytes).value_or(0)
+                            : reinterpret_cast<std::uintptr_t>(out.block.data()),
+                        out.written};
         out.taken_at_end += bytes;
-        out.active = out.tier != Tier::chunks || out.written < bytes;
+        out.active = out.written < bytes;
         sending_ += out.active ? 1 : 0;
     }
     letter.tier = out.tier;
@@ -124,26 +132,32 @@ void Mesh::open(Lane& lane, const Letter& letter, std::span<std::byte> target) {
     if (tier == Tier::mailbox && target.size() <= mailbox_bytes) {
         return copy_bytes(target.data(), letter.payload.data(), target.size());
     }
-    lane.in = {.target = target, .tier = tier, .active = true, .source = {}};
-    const auto extent = tier == Tier::chunks ? letter.place.ring_bytes : target.size();
-    if ((tier == Tier::chunks || tier == Tier::shared) && extent > 0) {
-        lane.in.source = {lane.neighbor->segment->at(letter.place.start, extent), extent};
-    } else if (tier == Tier::single_copy) {
-        lane.in.address = letter.place.start;
-    } else {
+    if (tier == Tier::mailbox || tier > Tier::single_copy || target.empty()) {
         blame(lane.rank, ErrorCode::mismatch, "rank {} posted a malformed letter", lane.rank);
+    }
+    auto& in =
+        lane.in = {.target = target, .tier = tier, .active = true, .address = letter.place.start};
+    if (tier == Tier::chunks) {
+        note_stream(lane, target.size());
+        in.trays = lane.trays.traded();
+    } else if (tier == Tier::common_chunks) {
+        in.trays = common_trays(lane.board);
+    } else if (tier == Tier::shared) {
+        in.source = lane.neighbor->segment->at(in.address, target.size());
     }
     ++receiving_;
 }
 
 bool Mesh::move_blocks() {
     bool moved = false;
-    if (common_ && sending_ > 0 && lanes_[0].out.tier == Tier::chunks) moved |= write_chunk(lanes_);
+    if (lanes_[0].out.active && lanes_[0].out.tier == Tier::common_chunks) {
+        moved |= write_chunk(lanes_, common_trays(board_));
+    }
     for (auto& lane : lanes_) {
         if (lane.in.active) moved |= read_some(lane);
-        if (!lane.out.active) continue;
+        if (!lane.out.active || lane.out.tier == Tier::common_chunks) continue;
         if (lane.out.tier == Tier::chunks) {
-            if (!common_) moved |= write_chunk({&lane, 1});
+            moved |= write_chunk({&lane, 1}, lane.trays);
         } else if (taken_by(lane) == lane.out.block.size()) {
             lane.out.active = false;
             --sending_;
@@ -154,26 +168,34 @@ bool Mesh::move_blocks() {
 }
 
 std::size_t Mesh::taken_by(const Lane& lane) noexcept {
-    const auto missing = lane.out.taken_at_end - lane.theirs->taken.load(std::memory_order_acquire);
+    const auto missing = lane.out.taken_at_end - lane.their_taken->load(std::memory_order_acquire);
     // It may still be taking the last round's block.
     return lane.out.block.size() - std::min(missing, lane.out.block.size());
 }
 
-bool Mesh::write_chunk(std::span<Lane> readers) {
-    const auto& out = readers.front().out;
-    const auto at = out.written % out.ring.size();
-    auto count =
-        std::min({out.block.size() - out.written, out.ring.size() - at, tuning_.chunk_bytes()});
-    if (out.written >= out.ring.size()) {
-        for (const auto& reader : readers) {
-            count = std::min(count, taken_by(reader) + out.ring.size() - out.written);
-        }
+/// How far into our block we may write for this reader.
+std::size_t Mesh::write_limit(const Lane& lane) const noexcept {
+    const bool common = lane.out.tier == Tier::common_chunks;
+    const auto tray = common ? common_tray_bytes : lane.trays.bytes;
+    if (!common) {
+        // Each tray holds the partner's lap before it holds our next, if the partner has that lap.
+        if (lane.opened != round_) return lane.first_tray_busy ? 0 : tray;
+        if (lane.in.active && lane.in.tier == Tier::chunks) return lane.in.taken + tray;
     }
-    if (count == 0) return false;
-    std::memcpy(out.ring.data() + at, out.block.data() + out.written, count);
+    return lane.out.written < 2 * tray ? 2 * tray : taken_by(lane) + 2 * tray;
+}
+
+bool Mesh::write_chunk(std::span<Lane> readers, const Trays& trays) {
+    const auto& out = readers.front().out;
+    auto end = std::min(out.block.size(), out.written + tuning_.chunk_bytes());
+    for (const auto& reader : readers) end = std::min(end, write_limit(reader));
+    if (end <= out.written) return false;
+    const auto room = trays.from(out.written);
+    const auto count = std::min(end - out.written, room.size());
+    copy_bytes(room.data(), out.block.data() + out.written, count);
     for (auto& reader : readers) {
         reader.out.written += count;
-        written_of(reader.ours->slots[round_ % 2])
+        written_of(*reader.letters[round_ % 2])
             .store(reader.out.written, std::memory_order_release);
         reader.has_news = has_news_ = true;
         reader.out.active = reader.out.written < out.block.size();
@@ -185,21 +207,21 @@ bool Mesh::write_chunk(std::span<Lane> readers) {
 bool Mesh::read_some(Lane& lane) {
     auto& in = lane.in;
     auto target = in.target.subspan(in.taken);
-    if (in.tier == Tier::chunks) {
+    if (in.tier == Tier::chunks || in.tier == Tier::common_chunks) {
         const auto written =
-            written_of(lane.theirs->slots[round_ % 2]).load(std::memory_order_acquire);
-        const auto at = in.taken % in.source.size();
-        target = target.first(std::min(
-            {target.size(), written - in.taken, in.source.size() - at, tuning_.chunk_bytes()}));
-        if (target.empty()) return false;
-        copy_bytes(target.data(), in.source.data() + at, target.size(), streaming_);
+            written_of(*lane.letters[1 - round_ % 2]).load(std::memory_order_acquire);
+        if (written == in.taken) return false;
+        const auto source = in.trays.from(in.taken);
+        target = target.first(
+            std::min({target.size(), written - in.taken, source.size(), tuning_.chunk_bytes()}));
+        copy_bytes(target.data(), source.data(), target.size(), streaming_);
     } else {
         target = target.first(std::min(target.size(), direct_step));
         if (!read_directly(lane, target)) return false;
     }
     in.taken += target.size();
-    auto& taken = lane.ours->taken;
-    taken.store(taken.load(std::memory_order_relaxed) + target.size(), std::memory_order_release);
+    lane.our_taken->store(lane.our_taken->load(std::memory_order_relaxed) + target.size(),
+                          std::memory_order_release);
     lane.has_news = has_news_ = true;
     in.active = in.taken < in.target.size();
     receiving_ -= in.active ? 0 : 1;
@@ -207,19 +229,19 @@ bool Mesh::read_some(Lane& lane) {
 }
 
 /// False if the partner gave up or died. It then stays awaited until the news of why arrives.
-bool Mesh::read_directly(Lane& lane, std::span<std::byte> target) {
+bool Mesh::read_directly(Lane& lane, std::span<std::byte> target) const {
     const auto& in = lane.in;
-    if (lane.revoked->load(std::memory_order_relaxed)) return false;
+    if (lane.board.revoked().load(std::memory_order_relaxed)) return false;
     int error = 0;
     if (in.tier == Tier::shared) {
-        copy_bytes(target.data(), in.source.data() + in.taken, target.size(), streaming_);
+        copy_bytes(target.data(), in.source + in.taken, target.size(), streaming_);
     } else {
         error = read_process(lane.neighbor->process, in.address + in.taken, target);
     }
     // The sender sets the flag before its caller gets the buffer back, so it is read after the
     // copy.
     std::atomic_thread_fence(std::memory_order_acquire);
-    if (lane.revoked->load(std::memory_order_relaxed) || error == ESRCH) return false;
+    if (lane.board.revoked().load(std::memory_order_relaxed) || error == ESRCH) return false;
     if (error != 0) {
         blame(lane.rank, ErrorCode::system, "cannot copy from the send buffer of rank {}: {}",
               lane.rank, errno_text(error));
@@ -238,9 +260,10 @@ void Mesh::ring_bells() noexcept {
 void Mesh::add_awaited(std::vector<int>& ranks) const {
     for (std::size_t index = 0; index < lanes_.size(); ++index) {
         const auto& lane = lanes_[index];
-        const bool owes_receipt = lane.out.active && taken_by(lane) < (lane.out.tier == Tier::chunks
-                                                                           ? lane.out.written
-                                                                           : lane.out.block.size());
+        const bool in_trays = lane.out.tier == Tier::chunks || lane.out.tier == Tier::common_chunks;
+        const bool owes_receipt =
+            lane.out.active &&
+            taken_by(lane) < (in_trays ? lane.out.written : lane.out.block.size());
         if (peek(index) == nullptr || lane.in.active || owes_receipt) ranks.push_back(lane.rank);
     }
 }

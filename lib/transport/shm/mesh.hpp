@@ -19,7 +19,8 @@ public:
         Board board;
     };
 
-    Mesh(Board::Use use, const Segment& heap, Board board, std::size_t index,
+    /// This rank is at `index` among the group's `ranks` on this host.
+    Mesh(Board::Use use, const Segment& heap, Board board, std::size_t index, std::size_t ranks,
          std::span<const Partner> partners, const Tuning& tuning);
 
     [[nodiscard]] std::size_t lanes() const noexcept { return lanes_.size(); }
@@ -36,9 +37,8 @@ public:
     template <class BlockFor>
     void post_each(const Stamp& stamp, BlockFor block_for) {
         for (std::size_t lane = 0; lane < lanes_.size(); ++lane) {
-            lanes_[lane].out.block = block_for(lane);
+            post_one(lanes_[lane], stamp, block_for(lane));
         }
-        post_each(stamp);
     }
 
     /// Offers one block to all partners, writing it only once.
@@ -46,7 +46,7 @@ public:
 
     /// A partner's letter of this round, if it has come.
     [[nodiscard]] const Letter* peek(std::size_t lane) const noexcept {
-        const auto& letter = lanes_[lane].theirs->slots[round_ % 2];
+        const auto& letter = *lanes_[lane].letters[1 - round_ % 2];
         return letter.round.load(std::memory_order_acquire) == round_ ? &letter : nullptr;
     }
 
@@ -87,11 +87,21 @@ public:
     }
 
 private:
+    /// A stream of chunks fills one tray, then the other, and so on. Each filling is a lap.
+    struct Trays {
+        std::array<std::byte*, 2> tray{};
+        std::size_t bytes = 0;
+
+        /// From a place in the stream to the end of its lap.
+        [[nodiscard]] std::span<std::byte> from(std::size_t place) const noexcept {
+            return std::span(tray[place / bytes % 2], bytes).subspan(place % bytes);
+        }
+        [[nodiscard]] Trays traded() const noexcept { return {{tray[1], tray[0]}, bytes}; }
+    };
     struct Outgoing {
         ByteView block;
         Tier tier = Tier::mailbox;
         bool active = false;
-        std::span<std::byte> ring;
         std::size_t written = 0;
         /// What the partner's `taken` will be when it has the whole block.
         std::uint64_t taken_at_end = 0;
@@ -100,32 +110,46 @@ private:
         std::span<std::byte> target;
         Tier tier = Tier::mailbox;
         bool active = false;
-        /// The partner's ring or shared block, or else the block's address in its process.
-        ByteView source;
+        Trays trays{};
+        /// A shared block, or else the block's address in the partner's process.
+        const std::byte* source = nullptr;
         std::uint64_t address = 0;
         std::size_t taken = 0;
     };
     struct Lane {
-        Mailbox* ours;
-        Mailbox* theirs;
+        /// The one that we write in even rounds, and in odd ones.
+        std::array<Letter*, 2> letters;
         Bell* bell;
-        std::uint32_t opened;
+        std::uint32_t opened = 0;
         int rank;
-        const Neighbor* neighbor;
-        const std::atomic<bool>* revoked;
         bool has_news = false;
+        /// In our order; the partner's stream starts in the other. So each lap goes into the tray
+        /// that its writer has just emptied, which between two dies is twice as fast as a ring.
+        Trays trays;
+        /// The laps of the longer of the two streams, in the last round that had any.
+        std::size_t laps = 0;
+        std::uint32_t laps_round = 0;
+        /// The partner may still be reading our first tray.
+        bool first_tray_busy = false;
         Outgoing out{};
         Incoming in{};
+        std::atomic<std::uint64_t>* our_taken;
+        const std::atomic<std::uint64_t>* their_taken;
+        const Neighbor* neighbor;
+        Board board;
     };
 
-    void post_each(const Stamp& stamp);
+    void post_one(Lane& lane, const Stamp& stamp, ByteView block);
     void post(Lane& lane, const Stamp& stamp) noexcept;
     [[nodiscard]] Tier choose_tier(ByteView block, std::size_t readers, bool readable) const;
+    void note_stream(Lane& lane, std::size_t bytes) const noexcept;
+    [[nodiscard]] Trays common_trays(const Board& board) const noexcept;
     void open(Lane& lane, const Letter& letter, std::span<std::byte> target);
     bool move_blocks();
-    bool write_chunk(std::span<Lane> readers);
+    [[nodiscard]] std::size_t write_limit(const Lane& lane) const noexcept;
+    bool write_chunk(std::span<Lane> readers, const Trays& trays);
     bool read_some(Lane& lane);
-    bool read_directly(Lane& lane, std::span<std::byte> target);
+    bool read_directly(Lane& lane, std::span<std::byte> target) const;
     [[nodiscard]] static std::size_t taken_by(const Lane& lane) noexcept;
     void ring_bells() noexcept;
 
@@ -138,7 +162,6 @@ private:
 
     std::uint32_t round_ = 0;
     bool streaming_ = false;
-    bool common_ = false;
     bool has_news_ = false;
     std::size_t unread_ = 0;
     std::size_t sending_ = 0;

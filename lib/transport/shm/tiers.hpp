@@ -10,16 +10,18 @@ namespace faro::shm {
 enum class Tier : std::uint32_t {
     /// In the letter itself.
     mailbox,
-    /// Through a ring in the sender's staging area, pipelined. The sender need not wait for the
-    /// reader if the block fits.
+    /// Through the two trays that sender and reader trade, pipelined. The sender need not wait for
+    /// the reader if the block fits one.
     chunks,
+    /// Through two trays of the sender's, written once for several readers.
+    common_chunks,
     /// The reader copies from the sender's heap.
     shared,
     /// The reader copies from the sender's process with process_vm_readv.
     single_copy,
 };
 
-inline constexpr std::size_t tier_count = 4;
+inline constexpr std::size_t tier_count = 5;
 
 /// The payload of a letter, which has 32 bytes of header. The first 32 share its cache line.
 inline constexpr std::size_t mailbox_bytes = 2 * KiB - 32;
@@ -33,9 +35,14 @@ struct Shipment {
     bool in_heap = false;
     /// Every reader may use process_vm_readv on the sender.
     bool readable = false;
-    /// The call's data does not fit the last-level cache.
-    bool streaming = false;
 };
+
+/// The size of the trays between two of a group's `ranks` on a host. Both must get the same, so it
+/// depends on nothing that they could see differently.
+[[nodiscard]] std::size_t pair_tray_bytes(std::size_t ranks) noexcept;
+
+/// The size of the trays for blocks with several readers.
+inline constexpr std::size_t common_tray_bytes = 512 * KiB;
 
 /// The thresholds for one group on one host.
 class Tuning {
@@ -50,15 +57,13 @@ public:
         return bytes_touched > cache_share_;
     }
 
-    /// The most that one reader's ring holds, and how much is written before the reader is told.
-    [[nodiscard]] std::size_t ring_bytes() const noexcept { return ring_bytes_; }
+    /// How much is written before the reader is told.
     [[nodiscard]] std::size_t chunk_bytes() const noexcept { return chunk_bytes_; }
 
 private:
     std::size_t cache_share_;
     std::size_t shared_from_;
     std::size_t single_copy_from_;
-    std::size_t ring_bytes_;
     std::size_t chunk_bytes_;
 };
 
