@@ -2,6 +2,6 @@ suites += {
   'shuffle': {
     'sources': files('failure_test.cpp', 'parts_test.cpp', 'shuffle_test.cpp'),
     'dependencies': [core_dep],
-    'sanitize': '*/threads_3:*/threads_8:*/mixed_3:Budget.*:Parcel.*:Shuffle.R*:ShuffleErrors.*',
+    'sanitize': '*/threads_3:*/tcp_3:Budget.*:Parcel.*:Shuffle.R*:ShuffleErrors.*',
   },
 }
