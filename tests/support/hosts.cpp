@@ -62,6 +62,8 @@ std::string Hosts::namespaces(int host) const {
 void Hosts::enter(int host) const {
     const auto here = std::filesystem::current_path();
     const auto folder = namespaces(host);
+    // A sanitizer's own thread shares this, which would forbid a change of mount namespace.
+    must(unshare(CLONE_FS), "unshare");
     for (const auto* kind : {"net", "uts", "ipc", "mnt"}) {
         const int file = must(open((folder + "/" + kind).c_str(), O_RDONLY | O_CLOEXEC), "open");
         must(setns(file, 0), "setns");

@@ -13,11 +13,20 @@ namespace {
 
 constexpr int untouched = 0xa5;
 constexpr int anyone = -1;
+constexpr std::size_t starts = 64 * KiB;
 
 std::uint64_t mix(std::uint64_t seed, std::uint64_t more) {
     seed = (seed + more + 1) * 0x9e3779b97f4a7c15;
     return seed ^ seed >> 29;
 }
+
+/// Made before any rank is forked, so that all share it.
+const auto pool = [] {
+    std::vector<std::uint64_t> words((8 * MiB + starts) / 8);
+    std::uint64_t state = 0;
+    for (auto& word : words) word = state = mix(state, 0);
+    return words;
+}();
 
 /// `power`, or a little off it. Headers move thresholds by multiples of 8 or 16.
 std::size_t near(Random& random, std::size_t power, int side) {
@@ -43,13 +52,6 @@ testing::AssertionResult same(std::span<const std::byte> got, std::span<const st
 }  // namespace
 
 std::span<const std::byte> noise(std::uint64_t seed, std::size_t bytes) {
-    constexpr std::size_t starts = 64 * KiB;
-    static const auto pool = [] {
-        std::vector<std::uint64_t> words((8 * MiB + starts) / 8);
-        std::uint64_t state = 0;
-        for (auto& word : words) word = state = mix(state, 0);
-        return words;
-    }();
     if (bytes > 8 * MiB) throw std::length_error("that much noise is not kept");
     return std::as_bytes(std::span(pool)).subspan(mix(seed, 0) % starts, bytes);
 }
@@ -117,11 +119,11 @@ Trial::Area Trial::lay_out(const std::vector<Block>& blocks, bool may_scatter) {
     if (chance(3)) {
         area.shared = comm_.allocate<std::byte>(total);
         area.bytes = area.shared;
-        fill(area.bytes, untouched);
-    } else {
-        area.ordinary.assign(total, std::byte{untouched});
-        area.bytes = area.ordinary;
+    } else if (total > 0) {
+        area.ordinary = std::make_unique_for_overwrite<std::byte[]>(total);
+        area.bytes = {area.ordinary.get(), total};
     }
+    fill(area.bytes, untouched);
     return area;
 }
 

@@ -50,7 +50,7 @@ private:
     using Block = std::span<const std::byte>;
 
     struct Area {
-        std::vector<std::byte> ordinary;
+        std::unique_ptr<std::byte[]> ordinary;
         Buffer<std::byte> shared;
         std::span<std::byte> bytes;
         std::vector<std::size_t> counts;
