@@ -38,14 +38,34 @@ private:
     void broke(const Error& /*error*/) override {}
 };
 
+/// Raw bytes hardly ever add up to a whole transfer, so most choices stand for a short frame.
+std::string to_stream(Input input) {
+    Writer stream;
+    while (!input.empty()) {
+        const auto kind = input.choice() % 16;
+        if (kind == 15) {
+            stream.put_bytes(input.take(input.choice()));
+            continue;
+        }
+        const tcp::FrameHeader header{static_cast<tcp::FrameHeader::Kind>(kind % 8),
+                                      static_cast<std::uint32_t>(input.choice() % 4 * 20),
+                                      input.choice() % 8 * 20,
+                                      {0, kind / 8}};
+        stream.put(header).put_bytes(Bytes(header.length));
+    }
+    return stream.blob();
+}
+
 }  // namespace
 }  // namespace faro::fuzz
 
 int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
     using namespace faro::fuzz;
-    Input input(data, size);
-    const auto slice = 1 + input.choice();
-    const auto cancel_at = input.choice();
+    Input choices(data, size);
+    const auto slice = 1 + choices.choice();
+    const auto cancel_at = choices.choice();
+    const auto stream = to_stream(choices);
+    Input input(reinterpret_cast<const std::uint8_t*>(stream.data()), stream.size());
     Receiver receiver;
     faro::tcp::Inbox inbox(0, receiver);
     for (std::size_t step = 0; !input.empty(); ++step) {
