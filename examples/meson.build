@@ -1,1 +1,2 @@
 word_count = executable('word_count', 'word_count.cpp', dependencies: faro_dep)
+recover = executable('recover', 'recover.cpp', dependencies: faro_dep)

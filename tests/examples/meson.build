@@ -1,7 +1,7 @@
 suites += {
   'examples': {
-    'sources': files('word_count_test.cpp'),
+    'sources': files('examples_test.cpp'),
     'dependencies': [],
-    'depends': [faro_command, word_count],
+    'depends': [faro_command, recover, word_count],
   },
 }

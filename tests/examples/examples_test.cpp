@@ -85,5 +85,12 @@ TEST(WordCount, SaysWhichFileItCannotRead) {
     EXPECT_THAT(word_count(1, {}, directory).err, HasSubstr("usage:"));
 }
 
+TEST(Recover, TheSurvivorsFinishTheSum) {
+    const auto result =
+        run({built("tools/faro"), "run", "-n", "4", "--keep-going", built("examples/recover")});
+    EXPECT_THAT(result.out, testing::ContainsRegex("rank 3 \\(.*\\) died")) << result;
+    EXPECT_THAT(result.out, HasSubstr("3 ranks got 5000050000")) << result;
+}
+
 }  // namespace
 }  // namespace faro::test
