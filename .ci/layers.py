@@ -18,8 +18,8 @@ LAYERS = [
     "collectives/",
     "tools/",
 ]
-# These may include themselves and the public API.
-CLIENTS = ["integrations/", "perf/", "examples/"]
+# These reach the library through its public API. Beside it they may include only what is listed.
+CLIENTS: dict[str, list[str]] = {"integrations/": [], "examples/": [], "perf/": ["lib/base/"]}
 
 INCLUDE = re.compile(r'\s*#\s*include\s*[<"](.+?)[>"]')
 HEAVY = re.compile(r"ucp/|ucs/|uct/|cuda|nccl|hwloc|fmt/|sodium|mpi\.h$")
@@ -29,7 +29,10 @@ def allowed_folders(file: str) -> list[str]:
     for index, folder in enumerate(LAYERS):
         if file.startswith(folder):
             return LAYERS[: index + 1]
-    return [name for folder in CLIENTS if file.startswith(folder) for name in (LAYERS[0], folder)]
+    for folder, helpers in CLIENTS.items():
+        if file.startswith(folder):
+            return [LAYERS[0], *helpers, folder]
+    return []
 
 
 def resolve(file: str, header: str) -> str | None:

@@ -45,9 +45,9 @@ void for_each_mark(
     visit(block.last(8 * KiB), noise(1, 8 * KiB));
 }
 
-enum class Way { ordinary, shared, chunks, tcp, ucx };
+enum class Way { single_copy, shared, chunks, tcp, ucx };
 
-void send_a_huge_block(Way way, const std::vector<std::string>& counters) {
+void send_a_huge_block(Way way, const std::string& counter) {
     if (static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES) * getpagesize()) < 3 * huge) {
         GTEST_SKIP() << "needs 6 GiB of memory";
     }
@@ -55,6 +55,8 @@ void send_a_huge_block(Way way, const std::vector<std::string>& counters) {
     if (way == Way::tcp) job.wiring = Wiring::tcp;
     if (way == Way::ucx) job.wiring = Wiring::ucx;
     run_processes(job, [&](Process& self) {
+        // Ranks that share a core prefer the single copy.
+        if (way == Way::single_copy || way == Way::chunks) keep_to_one_core();
         if (way == Way::chunks) refuse_process_vm_readv();
         auto comm = join(self);
         const Sparse memory(huge);
@@ -66,9 +68,8 @@ void send_a_huge_block(Way way, const std::vector<std::string>& counters) {
             for_each_mark(block,
                           [](auto piece, auto mark) { std::ranges::copy(mark, piece.begin()); });
             comm.alltoallv(block, std::array{none[0], huge}, block.first(0), none);
-            std::uint64_t sent = 0;
-            for (const auto& counter : counters) sent += comm.statistics().at(counter);
-            EXPECT_EQ(sent / GiB, 2U) << testing::PrintToString(comm.statistics());
+            const auto sent = comm.statistics();
+            EXPECT_EQ(sent.at(counter) / GiB, 2U) << testing::PrintToString(sent);
             return;
         }
         madvise(block.data(), block.size(), MADV_HUGEPAGE);
@@ -82,21 +83,21 @@ void send_a_huge_block(Way way, const std::vector<std::string>& counters) {
     });
 }
 
-// Which of the two tiers is faster for so large a block depends on the caches.
-TEST(HugeBlock, ArrivesFromOrdinaryMemory) {
-    send_a_huge_block(Way::ordinary, {"shm_single_copy_bytes", "shm_chunk_bytes"});
+TEST(HugeBlock, ArrivesBySingleCopy) {
+    if (!siblings_are_readable()) GTEST_SKIP() << "this machine refuses process_vm_readv";
+    send_a_huge_block(Way::single_copy, "shm_single_copy_bytes");
 }
 TEST(HugeBlock, ArrivesFromASharedBuffer) {
-    send_a_huge_block(Way::shared, {"shm_shared_bytes"});
+    send_a_huge_block(Way::shared, "shm_shared_bytes");
 }
 TEST(HugeBlock, ArrivesInChunks) {
-    send_a_huge_block(Way::chunks, {"shm_chunk_bytes"});
+    send_a_huge_block(Way::chunks, "shm_chunk_bytes");
 }
 TEST(HugeBlock, ArrivesByTcp) {
-    send_a_huge_block(Way::tcp, {"tcp_bytes"});
+    send_a_huge_block(Way::tcp, "tcp_bytes");
 }
 TEST(HugeBlock, ArrivesByUcx) {
-    send_a_huge_block(Way::ucx, {"ucx_bytes"});
+    send_a_huge_block(Way::ucx, "ucx_bytes");
 }
 
 using HugeOffsets = testing::TestWithParam<Job>;

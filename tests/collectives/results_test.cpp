@@ -210,7 +210,10 @@ INSTANTIATE_TEST_SUITE_P(, Collectives, testing::ValuesIn(jobs(every_wiring, {1,
 
 TEST(SharedMemory, ChoosesItsTierBySizeAndSource) {
     const bool readable = siblings_are_readable();
-    run_ranks({}, [&](Communicator& comm) {
+    run_processes({}, [&](Process& self) {
+        // Only ranks that share a core use the single copy.
+        keep_to_one_core();
+        auto comm = join(self);
         std::map<std::string, std::size_t> first_use;
         for (std::size_t bytes = 8; bytes <= 4 * MiB; bytes *= 2) {
             const std::vector<char> send(2 * bytes);

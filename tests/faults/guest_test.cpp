@@ -132,11 +132,8 @@ TEST_P(Guest, WorksAndSeesDeathsAcrossPidNamespaces) {
 }
 
 TEST_P(Guest, SharesOneCore) {
-    const int core = sched_getcpu();
-    run_processes(GetParam(), [&](Process& self) {
-        cpu_set_t cores{};
-        CPU_SET(core, &cores);
-        must(sched_setaffinity(0, sizeof cores, &cores), "sched_setaffinity");
+    run_processes(GetParam(), [](Process& self) {
+        keep_to_one_core();
         auto comm = join(self);
         exercise_all(comm);
         // A rank that spun would use a time slice, of some milliseconds, in each.
@@ -257,6 +254,7 @@ INSTANTIATE_TEST_SUITE_P(, OneHost,
 
 TEST(SingleCopy, MayBeRefusedOnOneRank) {
     run_processes({.size = 3}, [](Process& self) {
+        keep_to_one_core();
         if (self.rank() == 1) refuse_process_vm_readv();
         auto comm = join(self);
         Random random(1);

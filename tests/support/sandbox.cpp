@@ -4,6 +4,7 @@
 
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <sched.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -52,6 +53,13 @@ bool siblings_are_readable() {
         _exit(process_vm_readv(owner.pid(), &place, 1, &place, 1, 0) == 1 ? 0 : 1);
     });
     return eventually([&] { return reader.status().has_value(); }) && reader.status() == 0;
+}
+
+void keep_to_one_core() {
+    cpu_set_t cores;
+    must(sched_getaffinity(0, sizeof cores, &cores), "sched_getaffinity");
+    for (int core = CPU_SETSIZE - 1; CPU_COUNT(&cores) > 1; --core) CPU_CLR(core, &cores);
+    must(sched_setaffinity(0, sizeof cores, &cores), "sched_setaffinity");
 }
 
 CpuQuota::CpuQuota(double cores) {

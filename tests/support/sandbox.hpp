@@ -19,6 +19,9 @@ void refuse_process_vm_readv();
 /// Whether a process here may read a sibling's memory with process_vm_readv.
 [[nodiscard]] bool siblings_are_readable();
 
+/// Confines this process to the first core that it may use, which is the same for all ranks.
+void keep_to_one_core();
+
 /// A control group with a CPU quota.
 class CpuQuota {
 public:

@@ -61,6 +61,8 @@ std::vector<std::size_t> telling_sizes(Random& random, std::size_t largest) {
     for (std::size_t power = 1; power <= largest; power *= 2) {
         for (const int side : {-1, 0, 1}) sizes.push_back(near(random, power, side));
         sizes.push_back(power - random() % power / 2);
+        // Pipelines have edges at each multiple of their chunk.
+        if (power >= 512 * KiB) sizes.push_back(power / 4 * 3 + random() % 3 - 1);
     }
     return sizes;
 }

@@ -21,7 +21,7 @@ using Random = std::mt19937_64;
 /// Up to 8 MiB of bytes that depend on nothing but the arguments.
 [[nodiscard]] std::span<const std::byte> noise(std::uint64_t seed, std::size_t bytes);
 
-/// 0, each power of two up to `largest` with a size on either side, and a size between each two.
+/// 0, each power of two up to `largest` with a size on either side, and sizes between each two.
 [[nodiscard]] std::vector<std::size_t> telling_sizes(Random& random, std::size_t largest);
 
 /// What all ranks agree on.
