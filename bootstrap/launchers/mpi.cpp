@@ -105,7 +105,7 @@ struct OwnSession {
 };
 
 /// After a failure mpirun ends the job anyway, and finalizing might wait for other ranks.
-void finalize_at_exit(int status, void* own) {
+void end_session_at_exit(int status, void* own) {
     auto& session = *static_cast<OwnSession*>(own);
     auto* finalize = reinterpret_cast<int (*)(void**)>(find_symbol("MPI_Session_finalize"));
     if (status == 0 && !session.birthplace.forked()) finalize(&session.handle);
@@ -136,7 +136,7 @@ void let_open_mpi_connect_first() {
         return;
     }
     call("MPI_Session_init", no_info, find_symbol("ompi_mpi_errors_return"), &session.handle);
-    on_exit(finalize_at_exit, &session);
+    on_exit(end_session_at_exit, &session);
 }
 
 std::unique_ptr<Bootstrap> join_through_mpi(Settings& settings) {

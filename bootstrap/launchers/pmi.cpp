@@ -13,7 +13,7 @@
 namespace faro {
 namespace {
 
-constexpr std::string_view launcher = "PMI";
+constexpr std::string_view pmi_launcher = "PMI";
 
 /// The value of `name` in a line such as "cmd=get_result rc=0 value=x". Empty if it has none.
 std::string field(const std::string& line, std::string_view name) {
@@ -39,7 +39,7 @@ std::string ask(Conversation& talk, const std::string& request, std::string_view
 class Session {
 public:
     Session() {
-        const int inherited = launcher_number(launcher, "PMI_FD", 0);
+        const int inherited = launcher_number(pmi_launcher, "PMI_FD", 0);
         struct stat facts {};
         if (fstat(inherited, &facts) != 0 || !S_ISSOCK(facts.st_mode)) {
             fail(ErrorCode::system,
@@ -125,7 +125,7 @@ bool better_left_to_mpi(const Settings& settings) {
 std::unique_ptr<Bootstrap> join_through_pmi(Settings& settings) {
     if (!environment("PMI_FD") || environment("OMPI_COMM_WORLD_SIZE")) return nullptr;
     if (better_left_to_mpi(settings)) return nullptr;
-    auto seat = Seat::read(launcher, "PMI_RANK", "PMI_SIZE");
+    auto seat = Seat::read(pmi_launcher, "PMI_RANK", "PMI_SIZE");
     if (seat.size == 1) return alone();
     if (mpi_state() == MpiState::finalized) refuse_after_mpi_finalize();
     seat.one_host = all_on_this_host(seat.size);

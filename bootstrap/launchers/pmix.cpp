@@ -29,8 +29,8 @@ const PmixModule& load_pmix() {
 std::unique_ptr<Bootstrap> join_with_module(Settings& settings) {
     if (mpi_state() == MpiState::finalized) refuse_after_mpi_finalize();
     const auto& pmix = load_pmix();
-    static std::mutex session_mutex;
-    const std::lock_guard lock(session_mutex);
+    static std::mutex one_at_a_time;
+    const std::lock_guard lock(one_at_a_time);
     let_open_mpi_connect_first();
 
     Seat seat{"PMIx"};

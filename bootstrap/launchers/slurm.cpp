@@ -6,7 +6,7 @@
 namespace faro {
 namespace {
 
-constexpr std::string_view launcher = "srun without --mpi=pmix";
+constexpr std::string_view plain_srun = "srun without --mpi=pmix";
 
 /// Below the ports that the kernel hands out.
 constexpr int first_port = 20000;
@@ -40,11 +40,11 @@ std::unique_ptr<Bootstrap> join_under_srun(Settings& settings) {
     const int step = parse_int(environment("SLURM_STEP_ID").value_or("")).value_or(-1);
     if (step < 0) return nullptr;
     const auto seat =
-        Seat::read(launcher, "SLURM_PROCID",
+        Seat::read(plain_srun, "SLURM_PROCID",
                    environment("SLURM_STEP_NUM_TASKS") ? "SLURM_STEP_NUM_TASKS" : "SLURM_NTASKS");
     if (seat.size == 1) return alone();
 
-    const int job = launcher_number(launcher, "SLURM_JOB_ID", 0);
+    const int job = launcher_number(plain_srun, "SLURM_JOB_ID", 0);
     const auto hosts = environment("SLURM_STEP_NODELIST");
     if (!hosts) {
         fail(ErrorCode::invalid_argument,
