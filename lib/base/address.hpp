@@ -44,7 +44,6 @@ struct Address {
     [[nodiscard]] Address at_port(std::uint16_t other) const noexcept;
     [[nodiscard]] std::string text() const;
 
-    // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 misreads a defaulted comparison.
     auto operator<=>(const Address&) const = default;
 
     /// IPv4 is held as ::ffff:a.b.c.d.

@@ -35,10 +35,8 @@ void Directory::open(Line& line) {
     if (auto early = reserved_.extract(line.address)) {
         for (auto& arrival : early.mapped()) handle(std::move(arrival));
     }
-    for (int rank = 0; rank < static_cast<int>(line.peers.size()); ++rank) {
-        if (roster_.standing(line.peers[rank]) == Roster::Standing::lost) {
-            handle_loss(line.peers[rank]);
-        }
+    for (const int peer : line.peers) {
+        if (roster_.standing(peer) == Roster::Standing::lost) handle_loss(peer);
     }
 }
 
