@@ -30,7 +30,7 @@ void Bulk::expect() {
     const auto& hosts = group_.hosts;
     for (int host = 0; host < hosts.count(); ++host) {
         if (host == group_.host()) continue;
-        const auto limit = ride_limit(hosts, host, group_.host(), plan_->call.shape);
+        const auto limit = group_.ride_limit(host, group_.host(), plan_->call.shape);
         for (const int source : hosts.ranks(host)) {
             if (plan_->recv[source].size() <= limit) continue;
             if (common() && mesh_.lanes() > 0) {
@@ -49,7 +49,7 @@ void Bulk::release(std::span<const Relay::Entry> entries) {
     const auto& hosts = group_.hosts;
     for (int step = 1; step < hosts.count(); ++step) {
         const int host = (group_.host() + step) % hosts.count();
-        const auto limit = ride_limit(hosts, group_.host(), host, plan_->call.shape);
+        const auto limit = group_.ride_limit(group_.host(), host, plan_->call.shape);
         const auto offer = [&](int peer) {
             if (plan_->block_for(peer).size() <= limit) return;
             unsent_.push_back(peer);

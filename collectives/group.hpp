@@ -1,6 +1,7 @@
 // What the parts of an exchange know of their communicator.
 #pragma once
 
+#include "collectives/schedule.hpp"
 #include "lib/base/counter.hpp"
 #include "lib/runtime/channel.hpp"
 #include "lib/topology/hosts.hpp"
@@ -48,6 +49,10 @@ public:
     /// A mesh with those of `ranks` that are not this one. All must be local.
     [[nodiscard]] shm::Mesh mesh(shm::Board::Use use, std::span<const int> ranks) const;
 
+    [[nodiscard]] std::size_t ride_limit(int from, int to, Shape shape) const noexcept {
+        return faro::ride_limit(hosts, crate_bytes_, from, to, shape);
+    }
+
     /// Counts what a collective puts on the network.
     void count(int peer, std::size_t bytes) {
         auto& counters = traffic[static_cast<std::size_t>(channel.path(peer))];
@@ -66,6 +71,7 @@ public:
     std::array<Traffic, path_names.size()> traffic;
 
 private:
+    std::size_t crate_bytes_ = crate_bytes(hosts.count(), channel.runtime().has_rdma());
     /// Of the local ranks, in their order.
     std::vector<shm::Board> boards_;
 };

@@ -59,7 +59,7 @@ bool Relay::advance() {
 }
 
 void Relay::write_entries(Writer& writer, int host) const {
-    const auto limit = ride_limit(hosts_, host_, host, plan_->call.shape);
+    const auto limit = group_.ride_limit(host_, host, plan_->call.shape);
     for (const int peer : hosts_.ranks(host).first(common() ? 1 : hosts_.size(host))) {
         const auto block = plan_->block_for(peer);
         writer.put(block.size() | (plan_->infers ? infers_bit : 0));
@@ -207,7 +207,7 @@ ByteView Relay::read_entry(Reader& reader, int source, Entry& entry) const {
     const auto start = reader.rest();
     const auto word = reader.get<std::uint64_t>();
     entry = {.bytes = word & ~infers_bit, .infers = (word & infers_bit) != 0};
-    if (entry.bytes <= ride_limit(hosts_, hosts_.of(source), host_, plan_->call.shape)) {
+    if (entry.bytes <= group_.ride_limit(hosts_.of(source), host_, plan_->call.shape)) {
         entry.block = reader.get_bytes(entry.bytes).data();
     }
     return start.first(start.size() - reader.rest().size());

@@ -8,9 +8,12 @@ namespace {
 /// Three rounds of 15 messages reach 4,096 hosts.
 constexpr int bruck_radix = 16;
 
-/// What one crate may carry. Riding saves a block the wait for the opening exchange, one network
-/// latency, and costs it a few more copies.
-constexpr std::size_t largest_crate = 128 * KiB;
+/// What one crate may carry. Riding saves a block its own message and the wait for the opening
+/// exchange, and costs it a few more copies. Over TCP between test hosts, it won up to this size.
+constexpr std::size_t largest_crate = 256 * KiB;
+
+/// Not measured: about what a core copies three times within an RDMA round trip.
+constexpr std::size_t largest_rdma_crate = 16 * KiB;
 
 /// What all the crates for one host may carry, which bounds its leader's memory and work.
 constexpr std::size_t largest_delivery = 2 * MiB;
@@ -34,9 +37,13 @@ bool Schedule::takes(int round, int distance, int here, Shape shape, int origin,
     return behind(destination, here) % (stride * radix_) == distance;
 }
 
-std::size_t ride_limit(const Hosts& hosts, int from, int to, Shape shape) noexcept {
-    const auto crate =
-        std::min(largest_crate, largest_delivery / static_cast<std::size_t>(hosts.count()));
+std::size_t crate_bytes(int hosts, bool rdma) noexcept {
+    return std::min(rdma ? largest_rdma_crate : largest_crate,
+                    largest_delivery / static_cast<std::size_t>(hosts));
+}
+
+std::size_t ride_limit(const Hosts& hosts, std::size_t crate, int from, int to,
+                       Shape shape) noexcept {
     const int blocks = hosts.size(from) * (shape == Shape::common ? 1 : hosts.size(to));
     return crate / static_cast<std::size_t>(blocks);
 }

@@ -38,8 +38,12 @@ private:
     std::vector<std::vector<int>> distances_;
 };
 
+/// How many bytes of blocks a crate may carry. `rdma` says that the job has such links.
+[[nodiscard]] std::size_t crate_bytes(int hosts, bool rdma) noexcept;
+
 /// The largest block that rides along in the opening exchange between two hosts.
-[[nodiscard]] std::size_t ride_limit(const Hosts& hosts, int from, int to, Shape shape) noexcept;
+[[nodiscard]] std::size_t ride_limit(const Hosts& hosts, std::size_t crate, int from, int to,
+                                     Shape shape) noexcept;
 
 /// A larger common block goes to one rank of each other host, its forwarder, which shares it with
 /// the host's other ranks in a certain turn. No rank has two blocks in one turn.

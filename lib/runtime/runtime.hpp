@@ -25,6 +25,8 @@ struct Wiring {
     /// The job's ranks under this kernel, and whether they outnumber their processors.
     int machine_ranks = 1;
     bool crowded = false;
+    /// Whether any rank of the job uses an RDMA device.
+    bool has_rdma = false;
 };
 
 /// Ranks here are numbered in the job. Any thread may call. A process may hold many runtimes.
@@ -66,6 +68,7 @@ public:
     [[nodiscard]] const Log& log() const noexcept { return log_; }
     [[nodiscard]] const Machine& machine() const noexcept { return wiring_.machine; }
     [[nodiscard]] int machine_ranks() const noexcept { return wiring_.machine_ranks; }
+    [[nodiscard]] bool has_rdma() const noexcept { return wiring_.has_rdma; }
     [[nodiscard]] int host_of(int peer) const noexcept { return wiring_.hosts[peer]; }
     [[nodiscard]] const Route& route(int peer) const noexcept {
         return shared_.switchboard.route(peer);

@@ -161,6 +161,7 @@ void Startup::open_networks() {
         tcp_cards_.push_back(reader.get_text());
         ucx_cards_.push_back(reader.get_text());
         hellos_[peer].reach.has_ucx = !ucx_cards_.back().empty();
+        wiring_.has_rdma |= hellos_[peer].reach.has_ucx && hellos_[peer].reach.has_rdma;
     }
 }
 

@@ -99,12 +99,14 @@ TEST(Forwarding, GivesEachRemoteBlockItsOwnRankAndTurn) {
 TEST(RideLimit, BoundsWhatALeaderReceives) {
     for (const int count : {2, 64, 3000}) {
         const auto hosts = scattered(count);
+        const auto crate = crate_bytes(hosts.count(), false);
         std::size_t personal = 0;
         std::size_t common = 0;
         for (int from = 1; from < hosts.count(); ++from) {
             const auto senders = static_cast<std::size_t>(hosts.size(from));
-            personal += senders * hosts.size(0) * ride_limit(hosts, from, 0, Shape::personal);
-            common += senders * ride_limit(hosts, from, 0, Shape::common);
+            personal +=
+                senders * hosts.size(0) * ride_limit(hosts, crate, from, 0, Shape::personal);
+            common += senders * ride_limit(hosts, crate, from, 0, Shape::common);
         }
         EXPECT_LE(personal, 2 * MiB);
         EXPECT_LE(common, 2 * MiB);
