@@ -8,9 +8,10 @@ namespace {
 /// Three rounds of 15 messages reach 4,096 hosts.
 constexpr int bruck_radix = 16;
 
-/// What one crate may carry. Riding saves a block its own message and the wait for the opening
-/// exchange, and costs it a few more copies. Over TCP between test hosts, it won up to this size.
-constexpr std::size_t largest_crate = 256 * KiB;
+/// Riding saves a block its own message and the wait for the opening exchange, and costs it a few
+/// more copies. Over TCP between test hosts, it won up to these sizes of block and of crate.
+constexpr std::size_t largest_rider = 128 * KiB;
+constexpr std::size_t largest_crate = 384 * KiB;
 
 /// Not measured: about what a core copies three times within an RDMA round trip.
 constexpr std::size_t largest_rdma_crate = 16 * KiB;
@@ -45,7 +46,7 @@ std::size_t crate_bytes(int hosts, bool rdma) noexcept {
 std::size_t ride_limit(const Hosts& hosts, std::size_t crate, int from, int to,
                        Shape shape) noexcept {
     const int blocks = hosts.size(from) * (shape == Shape::common ? 1 : hosts.size(to));
-    return crate / static_cast<std::size_t>(blocks);
+    return std::min(largest_rider, crate / static_cast<std::size_t>(blocks));
 }
 
 Forwarding forwarding(const Hosts& hosts, int source, int host) noexcept {

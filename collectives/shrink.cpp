@@ -3,6 +3,7 @@
 #include "lib/runtime/waiter.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 namespace faro {
 namespace {
@@ -29,7 +30,12 @@ public:
         return coordinator_ == channel_.rank() ? coordinate() : follow();
     }
     [[nodiscard]] std::vector<int> awaited() override {
-        return coordinator_ == channel_.rank() ? missing_ : std::vector{coordinator_};
+        if (coordinator_ == channel_.rank()) return missing_;
+        // Finding a silent rank takes a peer timeout, and a host loses many neighbors at once. So
+        // the more have been passed over, the more candidates are watched together.
+        std::vector<int> candidates(std::min(8 * coordinator_ + 1, channel_.rank() - coordinator_));
+        std::iota(candidates.begin(), candidates.end(), coordinator_);
+        return candidates;
     }
     [[nodiscard]] std::string name() override { return "shrink"; }
 
@@ -122,7 +128,7 @@ std::shared_ptr<Communicator::State> Communicator::State::shrink() {
     try {
         if (shrunk_.exchange(true)) {
             fail(ErrorCode::invalid_argument,
-                 "this communicator has been shrunk already; shrink the one that came of it");
+                 "shrink has been called on this communicator already, and works only once");
         }
         // Ranks that have met no error yet must come out of their calls too.
         channel().fail(Error(ErrorCode::aborted, fmt::format("rank {} called shrink", rank), rank));

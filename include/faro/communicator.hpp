@@ -154,6 +154,7 @@ public:
 
     /// A communicator of `ranks`, in that order. Only they call, with the same list and tag. It is
     /// no collective of this communicator, so threads may form several at once with different tags.
+    /// An error in it fails this communicator all the same, since other members would wait.
     [[nodiscard]] FARO_API Communicator subgroup(std::span<const int> ranks, int tag = 0);
     [[nodiscard]] Communicator subgroup(std::initializer_list<int> ranks, int tag = 0) {
         return subgroup(std::span(ranks.begin(), ranks.size()), tag);

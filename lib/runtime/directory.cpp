@@ -92,15 +92,17 @@ void Directory::handle_notice(Line& line, int rank, const event::Arrival& arriva
         case Notice::inquiry: {
             if (line.bequest) send(line, rank, line.bequest->subject, line.bequest->bytes);
             Writer status;
-            status.put_text(status_text(line)).put_list(line.awaited);
+            status.put_text(status_text(line));
+            for (const auto& [other, text] : line.late) status.put(other).put_text(text);
             return switchboard_.send(arrival.peer, {number, subject(Notice::status)},
                                      status.bytes());
         }
         case Notice::status: {
-            auto& status = line.statuses[rank] = {reader.get_text(), reader.get_list<int>()};
-            std::erase_if(status.awaited, [&](int other) {
-                return static_cast<std::size_t>(other) >= line.peers.size();
-            });
+            auto& status = line.statuses[rank] = {reader.get_text(), {}};
+            while (!reader.empty()) {
+                const auto other = reader.get<std::uint32_t>() % line.peers.size();
+                status.late[static_cast<int>(other)] = reader.get_text();
+            }
             return;
         }
         default: return;
@@ -146,6 +148,7 @@ void Directory::fail_all(const Error& cause) {
 void Directory::set_failure(Line& line, const Error& cause) {
     if (line.failure) return;
     line.failure = cause;
+    has_seen_failure_ = true;
     line.failed.store(true, std::memory_order_release);
     for (const auto& [address, other] : lines_) {
         if (other->parent == &line) set_failure(*other, cause);

@@ -29,6 +29,8 @@ public:
     void fail(Line& line, const Error& cause);
     void fail_all(const Error& cause);
 
+    [[nodiscard]] bool has_seen_failure() const noexcept { return has_seen_failure_; }
+
     /// Asks a member for its status. One that has closed the channel answers that it has left.
     void inquire(Line& line, int rank);
 
@@ -60,6 +62,7 @@ private:
     Switchboard& switchboard_;
     Roster& roster_;
     std::vector<std::string> identities_;
+    bool has_seen_failure_ = false;
     std::uint64_t last_address_ = roster_address;
     std::unordered_map<std::uint64_t, Line*> lines_;
     /// The watcher starts before the first channel opens, and may already break a transport.

@@ -18,12 +18,14 @@ struct Message {
     Bytes bytes;
 };
 
+/// Ranks that hold a wait up, each with text that completes "rank 2 ...".
+using Latecomers = std::map<int, std::string>;
+
 /// A member's answer to the question of what it is doing.
 struct Status {
-    /// Completes "rank 2 ...".
     std::string text;
-    /// Whom it waits for on this channel.
-    std::vector<int> awaited;
+    /// Those that its own wait on this channel comes down to.
+    Latecomers late;
 };
 
 /// Ranks are numbered within the channel. The runtime's lock covers what is not atomic or fixed.
@@ -48,7 +50,7 @@ struct Line {
     /// The members that have left, and whether an exception made them.
     std::map<int, bool> left;
     std::map<int, Status> statuses;
-    std::vector<int> awaited;
+    Latecomers late;
     /// See Channel::retire() and Channel::bequeath().
     std::vector<std::shared_ptr<void>> retired;
     std::optional<Message> bequest;

@@ -9,8 +9,9 @@
 namespace faro {
 namespace {
 
-/// How long a leaving rank waits, with nothing moving, for its goodbye to be heard.
-constexpr Duration goodbye_patience = 2s;
+/// How long a leaving rank waits, with nothing moving, for its goodbye to be heard, once something
+/// has failed. In a healthy job its last data may be held up by the link, so it waits longer.
+constexpr Duration hasty_goodbye = 2s;
 constexpr Duration longest_goodbye = 30s;
 
 }  // namespace
@@ -134,9 +135,11 @@ void Runtime::leave() noexcept {
     const auto held = access();
     const auto started = Clock::now();
     auto last_moved = started;
+    const auto patience =
+        held->directory.has_seen_failure() ? hasty_goodbye : settings_.peer_timeout;
     held->roster.say_goodbye();
     for (auto now = started; !held->roster.goodbye_heard(); now = Clock::now()) {
-        if (now - last_moved > goodbye_patience || now - started > longest_goodbye) break;
+        if (now - last_moved > patience || now - started > longest_goodbye) break;
         if (held.poll_all(true)) {
             last_moved = now;
         } else if (held->switchboard.arm()) {

@@ -7,9 +7,10 @@ namespace faro {
 
 /// Watches over one wait. Every so often it asks the awaited members what they are doing, which
 /// also shows whether they have left or fallen silent; and it warns, or times out, naming the late.
+/// Answers pass on whom their senders wait for, so nobody needs a new connection to a late rank.
 class Vigil {
 public:
-    Vigil(Channel& channel, Instant now);
+    Vigil(Channel& channel, Instant now, Duration timeout);
     Vigil(const Vigil&) = delete;
     Vigil& operator=(const Vigil&) = delete;
     ~Vigil();
@@ -22,17 +23,12 @@ public:
 
 private:
     /// The ranks that the wait comes down to: those that do not wait for others themselves.
-    struct Trail {
-        std::set<int> all;
-        std::vector<int> late;
-    };
-
-    [[nodiscard]] Trail follow(const std::vector<int>& awaited) const;
-    [[nodiscard]] std::string explain(const Runtime::Access& access,
-                                      const std::vector<int>& late) const;
+    [[nodiscard]] Latecomers trace(const std::vector<int>& awaited) const;
+    [[nodiscard]] std::string explain(const Latecomers& late) const;
 
     Channel& channel_;
     Instant started_;
+    Duration timeout_;
     Duration interval_;
     Instant next_check_;
     Duration next_warning_;

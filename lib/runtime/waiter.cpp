@@ -31,7 +31,7 @@ bool Waiter::test() {
     try {
         if (step() == Progress::done) return true;
         const auto now = Clock::now();
-        if (!vigil_) vigil_.emplace(channel_, now);
+        if (!vigil_) vigil_.emplace(channel_, now, timeout());
         if (supervise(now) == Progress::done) return true;
         if (channel_.spans_hosts()) channel_.runtime().hand_network_back();
         return false;
@@ -48,7 +48,7 @@ void Waiter::wait_until_done() {
     auto now = Clock::now();
     auto idle_since = now;
     auto next_hook = now + (hook ? first_hook : forever);
-    if (!vigil_) vigil_.emplace(channel_, now);
+    if (!vigil_) vigil_.emplace(channel_, now, timeout());
     for (;;) {
         const auto idle = now - idle_since;
         const bool spinning = progress == Progress::moved || idle < patience.spin_time();
@@ -70,6 +70,13 @@ void Waiter::wait_until_done() {
         }
         if (supervise(now) == Progress::done) return;
     }
+}
+
+Duration Waiter::timeout() const {
+    const auto& settings = channel_.runtime().settings();
+    if (mode_ == Mode::normal) return settings.timeout;
+    // Recovery must outlast the few peer timeouts that it takes to find the silent ranks.
+    return std::min(forever, settings.timeout + 4 * std::min(settings.peer_timeout, forever / 4));
 }
 
 Progress Waiter::step() {

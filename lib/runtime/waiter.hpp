@@ -31,6 +31,7 @@ public:
 
 private:
     void wait_until_done();
+    [[nodiscard]] Duration timeout() const;
     Progress step();
     Progress spin();
     Progress supervise(Instant now);

@@ -177,8 +177,9 @@ std::size_t Mesh::taken_by(const Lane& lane) noexcept {
 std::size_t Mesh::write_limit(const Lane& lane) const noexcept {
     const bool common = lane.out.tier == Tier::common_chunks;
     const auto tray = common ? common_tray_bytes : lane.trays.bytes;
-    if (!common) {
-        // Each tray holds the partner's lap before it holds our next, if the partner has that lap.
+    // Each tray holds the partner's lap before it holds our next, if the partner has that lap. With
+    // a leader the two streams never run together: it answers only when it has read everything.
+    if (!common && use_ == Board::peers) {
         if (lane.opened != round_) return lane.first_tray_busy ? 0 : tray;
         if (lane.in.active && lane.in.tier == Tier::chunks) return lane.in.taken + tray;
     }
@@ -230,7 +231,7 @@ bool Mesh::read_some(Lane& lane) {
 
 /// False if the partner gave up or died. It then stays awaited until the news of why arrives.
 bool Mesh::read_directly(Lane& lane, std::span<std::byte> target) const {
-    const auto& in = lane.in;
+    auto& in = lane.in;
     if (lane.board.revoked().load(std::memory_order_relaxed)) return false;
     int error = 0;
     if (in.tier == Tier::shared) {
@@ -241,7 +242,12 @@ bool Mesh::read_directly(Lane& lane, std::span<std::byte> target) const {
     // The sender sets the flag before its caller gets the buffer back, so it is read after the
     // copy.
     std::atomic_thread_fence(std::memory_order_acquire);
-    if (lane.board.revoked().load(std::memory_order_relaxed) || error == ESRCH) return false;
+    if (lane.board.revoked().load(std::memory_order_relaxed)) return false;
+    if (error == ESRCH) {
+        // A process whose main thread has exited gives this too, and no news would ever come.
+        if (in.vanished == Instant()) in.vanished = Clock::now();
+        if (Clock::now() - in.vanished < 2s) return false;
+    }
     if (error != 0) {
         blame(lane.rank, ErrorCode::system, "cannot copy from the send buffer of rank {}: {}",
               lane.rank, errno_text(error));

@@ -80,7 +80,11 @@ public:
     void add_awaited(std::vector<int>& ranks) const;
 
     /// Gives up for good. Partners will not take the posted blocks' memory for good data any more.
-    void revoke() noexcept { board_.revoked().store(true); }
+    void revoke() noexcept {
+        board_.revoked().store(true);
+        // The flag must be seen before anything that the caller writes next.
+        Bell::fence();
+    }
 
     [[nodiscard]] std::uint64_t bytes_sent(Tier tier) const noexcept {
         return sent_[static_cast<std::size_t>(tier)].value();
@@ -115,6 +119,7 @@ private:
         const std::byte* source = nullptr;
         std::uint64_t address = 0;
         std::size_t taken = 0;
+        Instant vanished{};
     };
     struct Lane {
         /// The one that we write in even rounds, and in odd ones.
