@@ -95,7 +95,6 @@ void Recorder::deliver(int peer, Tag tag, Bytes message) {
 }
 
 Transfer* Recorder::claim(int peer, Tag tag, std::size_t bytes) {
-    ++claims;
     const auto found = std::ranges::find_if(posted_, [&](const Bulk& one) {
         return one.peer == peer && one.tag == tag && one.data.size() == bytes &&
                one.is(State::active);
@@ -250,7 +249,7 @@ TEST_P(Contract, CancellingFreesTheMemoryAndKeepsTheConnection) {
             auto* bulk = self.rank() == 1 ? &self.post(0, {1, round}, size) : nullptr;
             self.meet();
             if (self.rank() == 0) bulk = &self.start(1, {1, round}, original);
-            if (self.rank() == 1) self.until([&] { return self.claims > round; });
+            if (self.rank() == 1) self.until([&] { return bulk->memory[0] == original[0]; });
             for (auto polls = random() % 6; polls > 0; --polls) self->poll(-1);
 
             // The sender, the receiver or both cancel, and at once use their memory again.

@@ -50,7 +50,6 @@ public:
     std::vector<Message> messages;
     std::map<int, Parted> partings;
     std::map<int, int> signs_of_life;
-    std::size_t claims = 0;
     std::optional<Error> failure;
 
 private:

@@ -3,12 +3,11 @@
 #include "lib/base/socket.hpp"
 
 #include <algorithm>
-#include <numeric>
 
 namespace faro::tcp {
 
 Connection::~Connection() {
-    inbox_.fail_transfers();
+    inbox_.fail_transfer();
     outbox_.fail_transfers();
 }
 
@@ -32,11 +31,11 @@ void Connection::send(Tag tag, ByteView message) {
 
 void Connection::start(Transfer& transfer) {
     const bool first = outbox_.empty();
-    outbox_.add(transfer, socket_ && lender_.pays(*socket_, transfer.data.size()));
+    outbox_.add(transfer);
     if (socket_ && first) write();
 }
 
-void Connection::forget(Transfer& transfer) {
+void Connection::forget(const Transfer& transfer) {
     inbox_.forget(transfer);
     outbox_.forget(transfer);
 }
@@ -45,11 +44,7 @@ std::size_t Connection::write() {
     std::size_t count = 0;
     if (!outbox_.empty()) {
         Outbox::Parts parts;
-        const auto [copied, lent] = outbox_.gather(parts);
-        if (!copied.empty()) count = send_some(*socket_, copied, !lent.empty());
-        const auto due = std::transform_reduce(copied.begin(), copied.end(), std::size_t{0},
-                                               std::plus(), std::mem_fn(&iovec::iov_len));
-        if (!lent.empty() && count == due) count += lender_.send(*socket_, lent);
+        count = send_some(*socket_, outbox_.gather(parts));
         outbox_.advance(count);
     }
     socket_.wait_for(outbox_.empty() ? EPOLLIN : EPOLLIN | EPOLLOUT);
@@ -72,26 +67,13 @@ std::size_t Connection::read(std::span<std::byte> scratch) {
     const auto direct = std::min(*count, window.size());
     if (direct > 0) inbox_.filled(direct);
     inbox_.feed(scratch.first(*count - direct));
-    if (!answer_receipts() || inbox_.state() == Inbox::State::broken) {
-        end_ = {Parting::died, "sent a malformed frame"};
-    } else if (inbox_.state() == Inbox::State::farewell) {
-        end_ = {Parting::gone, "left"};
-    }
+    if (inbox_.state() == Inbox::State::farewell) end_ = {Parting::gone, "left"};
+    if (inbox_.state() == Inbox::State::broken) end_ = {Parting::died, "sent a malformed frame"};
     return *count;
 }
 
-bool Connection::answer_receipts() {
-    const auto [owed, arrived] = inbox_.take_receipts();
-    for (std::size_t n = 0; n < owed; ++n) outbox_.queue({.kind = FrameHeader::Kind::receipt}, {});
-    for (std::size_t n = 0; n < arrived; ++n) {
-        if (!outbox_.settle_loan()) return false;
-    }
-    if (owed + arrived > 0) write();
-    return true;
-}
-
 void Connection::say_farewell() {
-    inbox_.fail_transfers();
+    inbox_.fail_transfer();
     outbox_.say_farewell();
 }
 

@@ -3,7 +3,6 @@
 
 #include "lib/base/poller.hpp"
 #include "lib/transport/tcp/inbox.hpp"
-#include "lib/transport/tcp/lender.hpp"
 #include "lib/transport/tcp/outbox.hpp"
 
 namespace faro::tcp {
@@ -11,7 +10,7 @@ namespace faro::tcp {
 /// Queues what is sent until it is given a socket. Destroying it fails its transfers.
 class Connection {
 public:
-    Connection(int peer, Sink& sink, Lender& lender) : lender_(lender), inbox_(peer, sink) {}
+    Connection(int peer, Sink& sink) : inbox_(peer, sink) {}
     Connection(const Connection&) = delete;
     Connection& operator=(const Connection&) = delete;
     ~Connection();
@@ -22,9 +21,9 @@ public:
 
     void send(Tag tag, ByteView message);
     void start(Transfer& transfer);
-    void forget(Transfer& transfer);
+    void forget(const Transfer& transfer);
 
-    /// Each moves about a piece at most, and returns the bytes moved. All connections share
+    /// Each makes about one system call, and returns the bytes moved. All connections share
     /// `scratch`, which takes what has no place of its own yet.
     std::size_t write();
     std::size_t read(std::span<std::byte> scratch);
@@ -42,10 +41,6 @@ public:
     [[nodiscard]] bool flush(std::span<std::byte> scratch);
 
 private:
-    /// False if the peer sent a receipt for nothing.
-    [[nodiscard]] bool answer_receipts();
-
-    Lender& lender_;
     Watched socket_;
     bool confirmed_ = false;
     Inbox inbox_;

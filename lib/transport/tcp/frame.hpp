@@ -17,15 +17,6 @@ struct FrameHeader {
         /// Begins a transfer of `total` bytes. One that is still unfinished was cancelled.
         first_piece,
         next_piece,
-        /// As first_piece, for a transfer sent from lent pages (lender.hpp). Its bytes are right
-        /// only if its owner left them alone until they arrived. So the receiver answers the last
-        /// piece with a receipt, and the sender answers that with a seal, or a recall if the
-        /// transfer was cancelled meanwhile. These three have no body, and go in order of the
-        /// loans.
-        first_lent_piece,
-        receipt,
-        seal,
-        recall,
         /// The sender closes in good order.
         farewell,
     };

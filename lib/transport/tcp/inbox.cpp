@@ -1,15 +1,9 @@
 #include "lib/transport/tcp/inbox.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace faro::tcp {
-namespace {
-
-void end(Transfer* transfer, Transfer::State outcome) noexcept {
-    if (transfer != nullptr) transfer->end(outcome);
-}
-
-}  // namespace
 
 std::span<std::byte> Inbox::window() {
     if (body_left_ == 0) return {};
@@ -30,14 +24,9 @@ void Inbox::filled(std::size_t count) {
         return;
     }
     sink_.heard(peer_);
-    if (in_message() || body_left_ > 0 || unframed_ > 0) return;
-    if (lent_) {
-        unsealed_.push_back(transfer_);
-        ++receipts_.owed;
-    } else {
-        end(transfer_, Transfer::State::done);
+    if (!in_message() && transfer_ != nullptr && body_left_ == 0 && unframed_ == 0) {
+        std::exchange(transfer_, nullptr)->end(Transfer::State::done);
     }
-    transfer_ = nullptr;
 }
 
 void Inbox::feed(ByteView bytes) {
@@ -70,40 +59,29 @@ void Inbox::begin_frame() {
     header_ = std::bit_cast<FrameHeader>(raw_header_);
     const std::size_t length = header_.length;
     const bool piece = length > 0 && length <= longest_piece;
-    const bool first = header_.kind == first_piece || header_.kind == first_lent_piece;
     if (header_.kind == message && length <= longest_message) {
         message_.reserve(std::min(length, longest_piece));
         body_left_ = length;
         if (length == 0) filled(0);
-    } else if (first && piece && length <= header_.total) {
-        end(transfer_, Transfer::State::failed);
-        lent_ = header_.kind == first_lent_piece;
+    } else if (header_.kind == first_piece && piece && length <= header_.total) {
+        fail_transfer();
         transfer_ = sink_.claim(peer_, header_.tag, header_.total);
         unframed_ = header_.total - length;
         body_left_ = length;
     } else if (header_.kind == next_piece && piece && length <= unframed_) {
         unframed_ -= length;
         body_left_ = length;
-    } else if (header_.kind == receipt && length == 0) {
-        ++receipts_.arrived;
-    } else if ((header_.kind == seal || header_.kind == recall) && length == 0 &&
-               !unsealed_.empty()) {
-        end(unsealed_.front(),
-            header_.kind == seal ? Transfer::State::done : Transfer::State::failed);
-        unsealed_.pop_front();
     } else {
         state_ = header_.kind == farewell ? State::farewell : State::broken;
     }
 }
 
-void Inbox::forget(Transfer& transfer) noexcept {
+void Inbox::forget(const Transfer& transfer) noexcept {
     if (transfer_ == &transfer) transfer_ = nullptr;
-    std::ranges::replace(unsealed_, &transfer, nullptr);
 }
 
-void Inbox::fail_transfers() noexcept {
-    end(std::exchange(transfer_, nullptr), Transfer::State::failed);
-    for (auto& transfer : unsealed_) end(std::exchange(transfer, nullptr), Transfer::State::failed);
+void Inbox::fail_transfer() noexcept {
+    if (transfer_ != nullptr) std::exchange(transfer_, nullptr)->end(Transfer::State::failed);
 }
 
 }  // namespace faro::tcp

@@ -4,8 +4,6 @@
 #include "lib/transport/tcp/frame.hpp"
 
 #include <array>
-#include <deque>
-#include <utility>
 
 namespace faro::tcp {
 
@@ -29,16 +27,9 @@ public:
         return transfer_ != nullptr && unframed_ > 0;
     }
 
-    /// Lets go of `transfer`, if it is here.
-    void forget(Transfer& transfer) noexcept;
-    void fail_transfers() noexcept;
-
-    /// What the other direction of the stream must answer.
-    struct Receipts {
-        std::size_t owed = 0;
-        std::size_t arrived = 0;
-    };
-    [[nodiscard]] Receipts take_receipts() noexcept { return std::exchange(receipts_, {}); }
+    /// Stops writing to `transfer`, if it is the one that is arriving.
+    void forget(const Transfer& transfer) noexcept;
+    void fail_transfer() noexcept;
 
     [[nodiscard]] State state() const noexcept { return state_; }
 
@@ -63,10 +54,6 @@ private:
     Transfer* transfer_ = nullptr;
     /// Bytes of the transfer in pieces that have not begun.
     std::uint64_t unframed_ = 0;
-    bool lent_ = false;
-    /// Loans that have arrived, and await the sender's word. Null if thrown away.
-    std::deque<Transfer*> unsealed_;
-    Receipts receipts_;
 };
 
 }  // namespace faro::tcp

@@ -190,7 +190,7 @@ private:
     Connection* reach(int rank) {
         auto& peer = peers_[rank];
         if (!peer.connection && !peer.parted) {
-            peer.connection = std::make_unique<Connection>(rank, sink_, lender_);
+            peer.connection = std::make_unique<Connection>(rank, sink_);
             dialer_.call(rank, dial_order(peer.addresses, local_), patience_);
         }
         return peer.connection.get();
@@ -249,7 +249,7 @@ private:
         auto& peer = peers_[rank];
         dialer_.hang_up(rank);
         peer.rival.reset();
-        if (!peer.connection) peer.connection = std::make_unique<Connection>(rank, sink_, lender_);
+        if (!peer.connection) peer.connection = std::make_unique<Connection>(rank, sink_);
         guarded(rank, [&] {
             peer.connection->open(Watched(poller_, std::move(socket), rank), confirmed);
         });
@@ -284,7 +284,6 @@ private:
     Poller poller_;
     Lobby lobby_;
     Dialer dialer_;
-    Lender lender_;
     std::vector<Peer> peers_;
     std::array<epoll_event, 64> events_{};
     std::span<epoll_event> ready_;

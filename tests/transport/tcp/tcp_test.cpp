@@ -1,7 +1,6 @@
 #include "lib/transport/tcp/tcp.hpp"
 
 #include "lib/transport/tcp/inbox.hpp"
-#include "lib/transport/tcp/lender.hpp"
 #include "lib/transport/tcp/outbox.hpp"
 #include "tests/base/strangers.hpp"
 #include "tests/transport/contract.hpp"
@@ -135,56 +134,6 @@ TEST(Tcp, AForkedChildSendsNoFarewell) {
     });
 }
 
-TEST(Tcp, MemoryReusedAfterACancelOrACutNeverArrivesAsDone) {
-    for (const bool cut : {false, true}) {
-        run_endpoints(sockets, {}, [&](Endpoint& self) {
-            self.connect();
-            // Widens the connection's windows, so that the next transfer leaves in one go.
-            if (self.rank() == 0) self.until_ended(self.start(1, {}, Bytes(32 * MiB)));
-            self.meet();
-            self.process.sync();
-            const auto original = pattern(MiB, 1);
-            auto& bulk =
-                self.rank() == 0 ? self.start(1, {1, 1}, original) : self.post(0, {1, 1}, MiB);
-            if (self.rank() == 0) {
-                if (cut) self->cut(1);
-                if (bulk.is(State::active)) self->cancel(bulk);
-                std::ranges::fill(bulk.memory, std::byte{});
-            }
-            self.process.sync();
-            if (self.rank() == 1) {
-                self.until_ended(bulk);
-                EXPECT_TRUE(bulk.is(State::failed) || bulk.memory == original);
-            }
-            self.meet();
-        });
-    }
-}
-
-TEST(Lender, SendsTheSameBytesAndRaisesNoSignalWhenThePeerHasGone) {
-    run_processes({.size = 1}, [](Process&) {
-        std::ignore = std::signal(SIGPIPE, SIG_DFL);
-        const auto listener = try_listen(address_of("127.0.0.1:0"));
-        const auto near = connect_to(local_address(listener));
-        auto far = try_accept(listener);
-        tcp::Lender lender;
-        EXPECT_FALSE(lender.pays(near, 4 * KiB));
-        if (!lender.pays(near, SIZE_MAX)) GTEST_SKIP() << "this sandbox forbids splicing";
-
-        const auto bytes = pattern(20 * MiB + 1, 1);
-        Bytes arrived(bytes.size());
-        for (std::size_t sent = 0, received = 0; received < bytes.size();) {
-            sent += lender.send(near, ByteView(bytes).subspan(sent));
-            received += receive_some(far, std::span(arrived).subspan(received)).value();
-        }
-        EXPECT_TRUE(as_text(arrived) == as_text(bytes));
-
-        far = {};
-        while (lender.send(near, bytes) > 0) continue;
-        EXPECT_EQ(lender.send(near, bytes), 0U);
-    });
-}
-
 /// Both ends of a stream, with no socket between them.
 class Frames : public testing::Test {
 protected:
@@ -192,10 +141,7 @@ protected:
     void move(std::size_t count, bool direct = false) {
         tcp::Outbox::Parts parts;
         Bytes bytes;
-        const auto [copied, lent] = outbox.gather(parts);
-        std::vector all(copied.begin(), copied.end());
-        all.push_back(to_iovec(lent));
-        for (const auto& part : all) {
+        for (const auto& part : outbox.gather(parts)) {
             const auto* begin = static_cast<const std::byte*>(part.iov_base);
             bytes.insert(bytes.end(), begin, begin + std::min(part.iov_len, count - bytes.size()));
         }
@@ -205,17 +151,14 @@ protected:
         std::copy_n(bytes.begin(), placed, window.begin());
         if (placed > 0) inbox.filled(placed);
         inbox.feed(ByteView(bytes).subspan(placed));
-        for (auto owed = inbox.take_receipts().owed; owed > 0; --owed) {
-            EXPECT_TRUE(outbox.settle_loan());
-        }
     }
 
-    Transfer& add(Tag tag, Bytes& memory, bool lend = false) {
+    Transfer& add(Tag tag, Bytes& memory) {
         auto& transfer = sent.emplace_back();
         transfer.tag = tag;
         transfer.data = memory;
         transfer.state = State::active;
-        outbox.add(transfer, lend);
+        outbox.add(transfer);
         return transfer;
     }
 
@@ -235,7 +178,7 @@ TEST_F(Frames, SurviveBeingCutAnywhere) {
     for (std::uint64_t round = 0; round < 60; ++round) {
         auto memory = pattern(any_size(23), round);
         const auto& received = sink.post(0, {round, 0}, memory.size());
-        add({round, 0}, memory, round % 2 == 0);
+        add({round, 0}, memory);
         std::vector<Bytes> messages;
         while (!outbox.empty()) {
             if (messages.size() < 12 && random() % 2 == 0) {
@@ -269,7 +212,7 @@ TEST_F(Frames, ACancelledTransferArrivesRightOrNotAtAll) {
         for (const std::size_t moved : {5, 500}) {
             auto memory = pattern(size, 1);
             const auto& received = sink.post(0, {size, moved}, size);
-            auto& transfer = add({size, moved}, memory);
+            const auto& transfer = add({size, moved}, memory);
             move(moved);
             outbox.forget(transfer);
             memory.assign(1, {});
@@ -282,22 +225,6 @@ TEST_F(Frames, ACancelledTransferArrivesRightOrNotAtAll) {
     }
 }
 
-TEST_F(Frames, ALoanThatWasCancelledNeverEndsAsDone) {
-    Bytes memory(1000);
-    for (const std::size_t moved : {5, 500, 1031}) {
-        const auto& recalled = sink.post(0, {1, moved}, memory.size());
-        const auto& next = sink.post(0, {2, moved}, memory.size());
-        auto& transfer = add({1, moved}, memory, true);
-        move(moved);
-        outbox.forget(transfer);
-        add({2, moved}, memory, true);
-        while (!outbox.empty()) move(MiB);
-        EXPECT_TRUE(recalled.is(State::failed));
-        EXPECT_TRUE(next.is(State::done));
-    }
-    EXPECT_FALSE(outbox.settle_loan());
-}
-
 TEST_F(Frames, AMalformedHeaderBreaksTheStream) {
     using enum tcp::FrameHeader::Kind;
     for (const auto& header :
@@ -306,9 +233,7 @@ TEST_F(Frames, AMalformedHeaderBreaksTheStream) {
                                        {first_piece, 2, 1},
                                        {first_piece, 0, 0},
                                        {next_piece, 1},
-                                       {seal},
-                                       {receipt, 1},
-                                       {static_cast<tcp::FrameHeader::Kind>(99)}}) {
+                                       {static_cast<tcp::FrameHeader::Kind>(9)}}) {
         tcp::Inbox fresh(0, sink);
         fresh.feed(bytes_of(header));
         EXPECT_EQ(fresh.state(), tcp::Inbox::State::broken);
