@@ -263,6 +263,25 @@ INSTANTIATE_TEST_SUITE_P(, BetweenHosts,
                          testing::ValuesIn(jobs({Wiring::mixed, Wiring::mixed_ucx}, {8})),
                          testing::PrintToStringParamName());
 
+TEST(Leaders, TakeBundlesOfSeveralTrays) {
+    run_ranks({.wiring = Wiring::mixed, .size = 8, .hosts = {0, 0, 1, 2, 3, 4, 5, 6}},
+              [](Communicator& comm) {
+                  for (const std::size_t bytes : {64 * KiB, 128 * KiB, 100 * KiB, 8UL}) {
+                      exercise(comm, {Kind::alltoall, bytes, bytes});
+                      exercise(comm, {Kind::allgather, bytes, bytes});
+                  }
+              });
+}
+
+TEST(Leaders, PassCratesOnAmongManyHosts) {
+    // Over forced TCP each rank is a host, and 35 are too many for the direct schedule.
+    run_ranks({.wiring = Wiring::tcp, .size = 35}, [](Communicator& comm) {
+        comm.barrier();
+        EXPECT_LT(comm.statistics().at("tcp_messages"), 20);
+        for (const auto kind : every_kind) exercise(comm, {kind, 1000, 1});
+    });
+}
+
 TEST(ManyRanks, WorkAsThreads) {
     run_ranks({.wiring = Wiring::threads, .size = 128, .deadline = 5min}, [](Communicator& comm) {
         for (const auto bytes : {std::size_t{8}, 3 * KiB}) {

@@ -5,6 +5,7 @@
 #include <linux/seccomp.h>
 #include <sys/syscall.h>
 
+#include <filesystem>
 #include <thread>
 
 namespace faro::test {
@@ -169,6 +170,62 @@ TEST_P(Silent, IsLostWhenStoppedButNotWhenBusy) {
 
 INSTANTIATE_TEST_SUITE_P(, Silent, testing::ValuesIn(jobs(process_wirings, {4})),
                          testing::PrintToStringParamName());
+
+TEST(Shrink, OutlastsATimeoutThatIsShorterThanThePeerTimeout) {
+    auto job = impatient({.size = 6});
+    job.environment.emplace_back("FARO_TIMEOUT=400ms");
+    run_ranks(job, [](Communicator& comm, Process& self) {
+        self.sync();
+        if (comm.rank() < 4) self.stop();
+        self.sync();
+        EXPECT_TRUE(error_of([&] { comm.barrier(); }));
+        EXPECT_THAT(comm.shrink().parent_ranks(), testing::ElementsAre(4, 5));
+    });
+}
+
+TEST(Leaving, WaitsForItsLastBytesToCrossABadLink) {
+    if (const auto why = why_no_hosts()) GTEST_SKIP() << *why;
+    const Hosts hosts(2);
+    run_ranks({.wiring = Wiring::mixed, .hosts = {0, 1}, .network = &hosts},
+              [&](Communicator& comm, Process& self) {
+                  comm.barrier();
+                  std::vector<char> values(40'000, comm.rank() == 0 ? 1 : 0);
+                  if (comm.rank() == 0) {
+                      self.sync();
+                      return comm.broadcast(values, 0);
+                  }
+                  auto request = comm.start_broadcast(values, 0);
+                  hosts.cut(0);
+                  self.sync();
+                  const std::jthread repair([&] {
+                      std::this_thread::sleep_for(3500ms);
+                      hosts.mend(0);
+                  });
+                  request.wait();
+                  EXPECT_EQ(std::ranges::count(values, 1), std::ssize(values));
+              });
+}
+
+TEST(LateRank, IsNamedByAllAndCalledByFew) {
+    Job job{.wiring = Wiring::mixed, .size = 12, .environment = {"FARO_LATE_WARNING=300ms"}};
+    job.hosts.assign(job.size, 0);
+    job.hosts.back() = 1;
+    job.allowed_warnings = "has waited";
+    const auto outcome = run_ranks(job, [](Communicator& comm, Process& self) {
+        comm.barrier();
+        self.sync();
+        if (comm.rank() == 11) {
+            std::this_thread::sleep_for(1500ms);
+            const std::filesystem::directory_iterator open("/proc/self/fd");
+            const auto sockets = std::count_if(begin(open), end(open),
+                                               [](const auto& entry) { return entry.is_socket(); });
+            EXPECT_LT(sockets, 11);
+        }
+        comm.barrier();
+    });
+    if (outcome.skipped) return;
+    EXPECT_THAT(outcome.output, ContainsRegex("faro rank 5: [^\n]* for rank 11: "));
+}
 
 using CutOff = testing::TestWithParam<Job>;
 
