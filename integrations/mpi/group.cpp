@@ -25,6 +25,28 @@ Registry& registry() {
     return instance;
 }
 
+/// Marks a communicator that this thread is freeing. Its callbacks may free others meanwhile.
+class Freeing {
+public:
+    explicit Freeing(MPI_Comm comm) : comm_(comm), outer_(std::exchange(innermost_, this)) {}
+    Freeing(const Freeing&) = delete;
+    Freeing& operator=(const Freeing&) = delete;
+    ~Freeing() { innermost_ = outer_; }
+
+    [[nodiscard]] static bool includes(MPI_Comm comm) noexcept {
+        for (const auto* each = innermost_; each != nullptr; each = each->outer_) {
+            if (each->comm_ == comm) return true;
+        }
+        return false;
+    }
+
+private:
+    static inline constinit thread_local const Freeing* innermost_ = nullptr;
+
+    MPI_Comm comm_;
+    const Freeing* outer_;
+};
+
 /// Each member's rank in MPI_COMM_WORLD, if all have one. Worlds do not overlap, so every member
 /// finds the same without asking the others, who may not have loaded the drop-in.
 std::optional<std::vector<int>> world_ranks(MPI_Comm comm) {
@@ -85,6 +107,7 @@ std::unique_ptr<Group> form(MPI_Comm comm, Communicator& root) {
 Group* Group::look_up(MPI_Comm comm) {
     auto* job = Job::running();
     if (job == nullptr || comm == MPI_COMM_NULL || comm == MPI_Comm{}) return nullptr;
+    if (Freeing::includes(comm)) return nullptr;
 
     const auto generation = generation_.load(std::memory_order_relaxed);
     auto& known = registry();
@@ -116,6 +139,12 @@ int Group::release(MPI_Comm comm, int /*key*/, void* /*attribute*/, void* /*stat
     return MPI_SUCCESS;
 }
 
+int Group::free_with(int (*call)(MPI_Comm*), MPI_Comm* comm) {
+    const Freeing freeing(comm != nullptr ? *comm : MPI_COMM_NULL);
+    recent_ = {};
+    return call(comm);
+}
+
 std::uint64_t Group::release_all() {
     auto& known = registry();
     while (!known.groups.empty()) release(known.groups.begin()->first, 0, nullptr, nullptr);
@@ -123,3 +152,14 @@ std::uint64_t Group::release_all() {
 }
 
 }  // namespace faro::dropin
+
+extern "C" {
+
+FARO_API int MPI_Comm_free(MPI_Comm* comm) {
+    return faro::dropin::Group::free_with(PMPI_Comm_free, comm);
+}
+
+FARO_API int MPI_Comm_disconnect(MPI_Comm* comm) {
+    return faro::dropin::Group::free_with(PMPI_Comm_disconnect, comm);
+}
+}

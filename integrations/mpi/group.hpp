@@ -27,6 +27,11 @@ public:
         return look_up(comm);
     }
 
+    /// Runs `call`, which frees `*comm`. The program's attribute callbacks run inside it, perhaps
+    /// after the group has ended, and a group formed then would pass to the next communicator with
+    /// that handle. So their collectives on `*comm` are left to MPI.
+    static int free_with(int (*call)(MPI_Comm*), MPI_Comm* comm);
+
     /// Ends every group, and returns the calls that all groups have taken since MPI_Init.
     static std::uint64_t release_all();
 

@@ -76,6 +76,22 @@ TEST(Communicators, AnIntercommunicatorIsLeftToMpi) {
     for (auto* comm : {&half, &both, &merged}) MPI_Comm_free(comm);
 }
 
+TEST(Communicators, UsedWhileTheyAreFreedLeaveNothingToTheNextOfThatHandle) {
+    const auto callback = [](MPI_Comm comm, int, void*, void*) {
+        gather_ranks(comm, left);
+        return MPI_SUCCESS;
+    };
+    int key = MPI_KEYVAL_INVALID;
+    MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, callback, &key, nullptr);
+    for (int round = 0; round < 8; ++round) {
+        MPI_Comm part = split(0, round % 2 * -rank_in(MPI_COMM_WORLD));
+        MPI_Comm_set_attr(part, key, nullptr);
+        gather_ranks(part);
+        MPI_Comm_free(&part);
+    }
+    MPI_Comm_free_keyval(&key);
+}
+
 TEST(Communicators, ThreadsUseTheirOwnAtOnce) {
     std::vector<MPI_Comm> comms(3);
     for (auto& comm : comms) comm = split(0, 0);
