@@ -74,7 +74,11 @@ void alltoallv(Group& group, const Blocks& send, const Blocks& recv) {
     // Before the others hear of it, since their handlers may end the job.
     report(Level::error, text);
     if (group != nullptr) {
-        group->comm.abort(text);
+        try {
+            group->comm.abort(text);
+        } catch (const Error&) {
+            // A forked child cannot reach the others, who do not wait for it.
+        }
         group->send.trim();
         group->recv.trim();
     }

@@ -3,6 +3,8 @@
 
 #include <dlfcn.h>
 #include <malloc.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
@@ -263,6 +265,21 @@ TEST(Errors, ReachEveryRanksHandlerAndSpareOtherCommunicators) {
     EXPECT_EQ(error_from(-1, MPI_INT, 1), wrong ? MPI_ERR_COUNT : MPI_ERR_OTHER);
     EXPECT_EQ(error_from(1, MPI_DATATYPE_NULL, 1), wrong ? MPI_ERR_TYPE : MPI_ERR_OTHER);
     gather_ranks(MPI_COMM_WORLD);
+}
+
+TEST(Errors, ReachAForkedChildAndSpareItsParent) {
+    MPI_Comm comm = split(0, 0);
+    MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
+    gather_ranks(comm);
+    const pid_t child = fork();
+    if (child == 0) {
+        _exit(MPI_Allgather(nullptr, 0, MPI_INT, nullptr, 0, MPI_INT, comm) == MPI_ERR_ARG ? 0 : 1);
+    }
+    int status = -1;
+    waitpid(child, &status, 0);
+    EXPECT_EQ(status, 0);
+    gather_ranks(comm);
+    MPI_Comm_free(&comm);
 }
 
 TEST(Fatal, IsTheDefault) {
