@@ -9,6 +9,10 @@ namespace {
 using Listed = ListedBlocks<int, int>;
 using LargeListed = ListedBlocks<MPI_Count, MPI_Aint>;
 
+/// A call that never waits never runs the wait hook, yet a program may repeat it until a message
+/// has arrived. At this rate, even a probe of a microsecond adds only a nanosecond to each call.
+constexpr std::uint64_t calls_per_nudge = 1024;
+
 [[noreturn, gnu::cold]] void refuse_sizes(std::size_t sent, std::size_t received, int blocks) {
     throw MpiError(MPI_ERR_TRUNCATE,
                    fmt::format("the send count and type make blocks of {} bytes, but the receive "
@@ -92,7 +96,8 @@ int serve(const char* call, MPI_Comm comm, const OnFaro& on_faro, const OnMpi& o
     try {
         group = Group::of(comm);
         if (group != nullptr) [[likely]] {
-            ++group->calls;
+            if (++group->calls % calls_per_nudge == 0) [[unlikely]]
+                Job::running()->nudge_mpi();
             on_faro(*group);
             group->send.trim();
             group->recv.trim();

@@ -71,11 +71,12 @@ std::optional<std::vector<int>> world_ranks(MPI_Comm comm) {
 }
 
 /// Collective. A tag that no other communicator now being formed has, on any thread of any rank.
+/// It also waits for every member, so that a late one cannot time subgroup() out and fail the root.
 int agree_on_tag(MPI_Comm comm, const Communicator& root) {
     static std::atomic<unsigned> formed = 0;
     const auto turn = static_cast<int>(formed++ % static_cast<unsigned>(INT_MAX / root.size()));
     int tag = turn * root.size() + root.rank();
-    check(PMPI_Bcast(&tag, 1, MPI_INT, 0, comm));
+    check(PMPI_Allreduce(MPI_IN_PLACE, &tag, 1, MPI_INT, MPI_MIN, comm));
     return tag;
 }
 

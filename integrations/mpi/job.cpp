@@ -93,6 +93,11 @@ void refuse_gpu_aware_mpi() {
     }
 }
 
+void probe(MPI_Comm comm) {
+    int found = 0;
+    check(PMPI_Iprobe(MPI_ANY_SOURCE, Job::progress_tag, comm, &found, MPI_STATUS_IGNORE));
+}
+
 /// Runs inside the program's own call to MPI, on its thread, so any thread level allows it.
 void keep_mpi_moving(MPI_Comm comm) {
     // One probe may move one fragment only: with a probe each millisecond, MPICH without single
@@ -100,8 +105,7 @@ void keep_mpi_moving(MPI_Comm comm) {
     constexpr std::chrono::microseconds burst(15);
     const auto end = std::chrono::steady_clock::now() + burst;
     do {
-        int found = 0;
-        check(PMPI_Iprobe(MPI_ANY_SOURCE, Job::progress_tag, comm, &found, MPI_STATUS_IGNORE));
+        probe(comm);
     } while (std::chrono::steady_clock::now() < end);
 }
 
@@ -145,6 +149,10 @@ int start() noexcept {
 
 Job* Job::running() noexcept {
     return running_job;
+}
+
+void Job::nudge_mpi() const {
+    probe(private_world_);
 }
 
 }  // namespace faro::dropin

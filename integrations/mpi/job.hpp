@@ -30,6 +30,9 @@ public:
     /// A duplicate of MPI_COMM_WORLD, which the program's messages cannot reach.
     [[nodiscard]] MPI_Comm private_world() const noexcept { return private_world_; }
 
+    /// Lets MPI move this rank's pending messages a step.
+    void nudge_mpi() const;
+
     static inline std::atomic<std::uint64_t> calls_left_to_mpi = 0;
 
 private:

@@ -94,6 +94,10 @@ TEST(Dropin, KeepsMpiProgressing) {
     expect_pass(2, "Progress.*", "OMPI_MCA_btl_vader_single_copy_mechanism=none");
 }
 
+TEST(Dropin, KeepsCommunicatorsWhoseFirstCallWaitedPastTheTimeout) {
+    expect_pass(2, "Late.*", "FARO_TIMEOUT=2s");
+}
+
 TEST(Dropin, OutlivesARankThatFinalizesEarly) {
     expect_pass(3, "Leaving.*");
 }

@@ -158,6 +158,34 @@ TEST(Progress, MessagesMoveWhileARankWaitsInACollective) {
     }
 }
 
+TEST(Progress, MessagesMoveWhileARankMakesCallsThatNeverWait) {
+    if (rank_in(MPI_COMM_WORLD) == 0) {
+        MPI_Barrier(MPI_COMM_WORLD);
+        std::this_thread::sleep_for(std::chrono::milliseconds(50));
+        const int message = 1;
+        MPI_Send(&message, 1, MPI_INT, 1, 0, MPI_COMM_WORLD);
+        return;
+    }
+    int message = 0;
+    MPI_Request request = MPI_REQUEST_NULL;
+    MPI_Irecv(&message, 1, MPI_INT, 0, 0, MPI_COMM_WORLD, &request);
+    gather_ranks(MPI_COMM_SELF);
+    MPI_Barrier(MPI_COMM_WORLD);
+    // MPI_Test would move the message itself, so the buffer is watched instead.
+    const double deadline = MPI_Wtime() + 10;
+    while (message == 0 && MPI_Wtime() < deadline) gather_ranks(MPI_COMM_SELF);
+    EXPECT_EQ(message, 1);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+}
+
+TEST(Late, ForAFirstCollectiveCostsNoCommunicator) {
+    MPI_Comm part = split(0, 0);
+    if (rank_in(part) == 1) std::this_thread::sleep_for(std::chrono::milliseconds(2500));
+    gather_ranks(part);
+    gather_ranks(MPI_COMM_WORLD);
+    MPI_Comm_free(&part);
+}
+
 bool is_shared_memory(const void* data) {
     const auto address = reinterpret_cast<std::uintptr_t>(data);
     std::ifstream maps("/proc/self/maps");
