@@ -154,8 +154,9 @@ void Shuffle::State::fail_and_throw() {
     try {
         throw;
     } catch (const Error&) {
-        throw_failure();
+    } catch (const std::bad_alloc&) {
     }
+    throw_failure();
 }
 
 void Shuffle::State::throw_failure() {
