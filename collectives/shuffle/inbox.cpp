@@ -41,7 +41,8 @@ Block Inbox::make_room(const Shape& shape) {
 }
 
 void Inbox::accept_own(const Shape& shape, Block block) {
-    store_.add(std::make_shared<Parcel>(channel_.rank(), shape, std::move(block)));
+    auto parcel = std::make_shared<Parcel>(channel_.rank(), shape, block);
+    store_.add(std::move(parcel), std::move(block));
 }
 
 bool Inbox::complete() const {
@@ -96,10 +97,11 @@ void Inbox::accept(int rank, std::uint32_t lane) {
     if (channel_.path(rank) != Path::shm && !open.transfer.is(Transfer::State::done)) {
         blame(rank, ErrorCode::peer_lost, "a parcel from {} was cut short", channel_.name(rank));
     }
-    auto parcel = std::make_shared<Parcel>(rank, open.shape, std::move(open.block));
+    auto parcel = std::make_shared<Parcel>(rank, open.shape, open.block);
+    auto block = std::move(open.block);
     grants_.erase(found);
     if (!parcel->well_formed(owned_)) refuse(rank, "sent a malformed parcel");
-    store_.add(std::move(parcel));
+    store_.add(std::move(parcel), std::move(block));
 }
 
 void Inbox::end(int rank) {

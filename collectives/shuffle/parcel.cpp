@@ -17,16 +17,16 @@ bool Shape::plausible() const noexcept {
 
 std::span<const Run> Parcel::index() const noexcept {
     if (shape_.is_fragment()) return {&fragment_, 1};
-    return {reinterpret_cast<const Run*>(block_.data() + shape_.index_at()), shape_.runs};
+    return {reinterpret_cast<const Run*>(memory_.get() + shape_.index_at()), shape_.runs};
 }
 
 const std::uint32_t* Parcel::offsets() const noexcept {
-    return reinterpret_cast<const std::uint32_t*>(block_.data() + shape_.offsets_at());
+    return reinterpret_cast<const std::uint32_t*>(memory_.get() + shape_.offsets_at());
 }
 
 void Parcel::read_ahead(Stretch stretch) const noexcept {
     const std::size_t first = stretch.first;
-    __builtin_prefetch(block_.data() + (shape_.record_bytes == Shape::varied
+    __builtin_prefetch(memory_.get() + (shape_.record_bytes == Shape::varied
                                             ? shape_.offsets_at() + sizeof(std::uint32_t) * first
                                             : first * shape_.record_bytes));
 }
@@ -35,11 +35,11 @@ Piece Parcel::piece(Stretch stretch) const noexcept {
     const std::size_t first = stretch.first;
     const auto records = stretch.end - first;
     if (shape_.record_bytes != Shape::varied) {
-        return {block_.memory(), block_.data() + first * shape_.record_bytes, records,
-                shape_.record_bytes, nullptr};
+        return {memory_, memory_.get() + first * shape_.record_bytes, records, shape_.record_bytes,
+                nullptr};
     }
     const auto* starts = offsets() + first;
-    return {block_.memory(), block_.data() + starts[0], records, starts[1] - starts[0], starts};
+    return {memory_, memory_.get() + starts[0], records, starts[1] - starts[0], starts};
 }
 
 bool Parcel::well_formed(Positions owned) const noexcept {

@@ -69,8 +69,8 @@ struct Piece {
 /// piece's memory, so where a parcel rests between reads is its own affair.
 class Parcel {
 public:
-    Parcel(int source, const Shape& shape, Block block) noexcept
-        : source_(source), shape_(shape), block_(std::move(block)), fragment_{shape.position, 1} {}
+    Parcel(int source, const Shape& shape, const Block& block) noexcept
+        : source_(source), shape_(shape), memory_(block.memory()), fragment_{shape.position, 1} {}
 
     [[nodiscard]] int source() const noexcept { return source_; }
     [[nodiscard]] const Shape& shape() const noexcept { return shape_; }
@@ -88,7 +88,8 @@ private:
 
     int source_;
     Shape shape_;
-    Block block_;
+    /// Uncounted, since a reader may keep the parcel after the store has let go of it.
+    std::shared_ptr<const std::byte> memory_;
     Run fragment_;
 };
 

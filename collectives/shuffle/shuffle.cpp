@@ -7,11 +7,8 @@ namespace faro {
 namespace {
 
 /// A forked child's copy shares its parent's pages, and locks that it may never get.
-template <class T, class... Args>
-std::shared_ptr<T> make_for_this_process(Args&&... args) {
-    return {new T(std::forward<Args>(args)...), [birthplace = Birthplace()](T* object) {
-                if (!birthplace.forked()) delete object;
-            }};
+void delete_unless_forked(Shuffle::State* state) {
+    if (!state->forked()) delete state;
 }
 
 class Finishing final : public Request::Work {
@@ -38,7 +35,7 @@ private:
 
 Shuffle::Shuffle(Communicator& comm, std::size_t partitions, std::size_t memory_limit,
                  std::span<const int> owners)
-    : state_(make_for_this_process<State>(comm.state(), partitions, memory_limit, owners)) {}
+    : state_(new State(comm.state(), partitions, memory_limit, owners), delete_unless_forked) {}
 
 Shuffle::Shuffle(Shuffle&& other) noexcept = default;
 
@@ -79,7 +76,7 @@ const std::vector<std::size_t>& Shuffle::local_partitions() const {
 Records Shuffle::read(std::size_t partition) const {
     Records records;
     if (auto contents = state().read(partition); !contents.parts.empty()) {
-        records.contents_ = make_for_this_process<Records::Contents>(std::move(contents));
+        records.contents_ = std::make_shared<Records::Contents>(std::move(contents));
     }
     return records;
 }

@@ -12,10 +12,10 @@ constexpr std::size_t widest_band = 4096;
 
 }  // namespace
 
-void Store::add(std::shared_ptr<const Parcel> parcel) {
+void Store::add(std::shared_ptr<const Parcel> parcel, Block block) {
     const auto shape = parcel->shape();
     const std::lock_guard lock(mutex_);
-    kept_.push_back({std::move(parcel), shape.runs});
+    kept_.push_back({std::move(parcel), std::move(block), shape.runs});
     unreleased_runs_ += shape.runs;
     received_bytes_ += shape.data_bytes;
 }
@@ -58,7 +58,7 @@ void Store::release(Position position) {
     released_[slot] = true;
     for (const auto place : places) {
         auto& kept = kept_[place.parcel];
-        if (--kept.unreleased_runs == 0) kept.parcel.reset();
+        if (--kept.unreleased_runs == 0) kept = {};
     }
     unreleased_runs_ -= places.size();
     if (unreleased_runs_ == 0 && !charts_.empty()) charts_.clear();

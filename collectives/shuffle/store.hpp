@@ -27,7 +27,8 @@ class Store {
 public:
     Store(Account& account, Positions owned) noexcept : account_(account), owned_(owned) {}
 
-    void add(std::shared_ptr<const Parcel> parcel);
+    /// `block` holds the parcel's bytes, and counts for them until the store lets go.
+    void add(std::shared_ptr<const Parcel> parcel, Block block);
     void seal();
     void clear() noexcept;
 
@@ -40,7 +41,8 @@ public:
 private:
     struct Kept {
         std::shared_ptr<const Parcel> parcel;
-        std::size_t unreleased_runs;
+        Block block;
+        std::size_t unreleased_runs = 0;
     };
     struct Place {
         std::uint32_t parcel;

@@ -76,7 +76,7 @@ TEST(Parcel, IsRefusedIfItPointsOutsideItselfOrItsOwnersPartitions) {
         auto block = account->take(sealed.shape.bytes(), 0);
         sealed.pack(block.data());
         std::memcpy(block.data() + at, &value, sizeof value);
-        return Parcel(0, sealed.shape, std::move(block)).well_formed(owned);
+        return Parcel(0, sealed.shape, block).well_formed(owned);
     };
     const auto offsets = sealed.shape.offsets_at();
     const auto index = sealed.shape.index_at();

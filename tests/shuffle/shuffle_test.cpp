@@ -194,6 +194,7 @@ TEST(Shuffle, ReadsAgainUntilReleased) {
                     Is(ErrorCode::invalid_argument, "partition [01] was released"));
         EXPECT_EQ(std::ranges::distance(shuffle.read(first + 2)), other_count);
         shuffle.release(first + 2);
+        EXPECT_EQ(shuffle.statistics().at("held_bytes"), 0U);
         EXPECT_EQ(std::ranges::distance(open), count);
     });
 }
@@ -203,23 +204,22 @@ TEST(Shuffle, RecordsOutliveEverythingAndAreNotCounted) {
     run_ranks(job, [](Communicator& comm) {
         const std::size_t peer = 1 - comm.rank();
         std::vector<Record> kept;
-        Records last;
+        std::vector<Records> ranges;
         for (std::size_t round = 0; round < 8; ++round) {
-            last = {};
             Shuffle shuffle(comm, {.partitions = 2});
             for (std::size_t each = 0; each < 50; ++each) {
                 shuffle.insert(peer, blob(40'000, round * 50 + each));
             }
             shuffle.finish();
-            last = shuffle.read(comm.rank());
-            kept.insert(kept.end(), last.begin(), last.end());
+            const auto& range = ranges.emplace_back(shuffle.read(comm.rank()));
+            kept.insert(kept.end(), range.begin(), range.end());
         }
         { const auto gone = std::move(comm); }
         ASSERT_EQ(kept.size(), 400U);
         for (std::size_t each = 0; each < kept.size(); ++each) {
             EXPECT_TRUE(holds(kept[each], blob(40'000, each)) && kept[each].header().empty());
         }
-        EXPECT_TRUE(holds(*last.begin(), blob(40'000, 350)));
+        EXPECT_TRUE(holds(*ranges.back().begin(), blob(40'000, 350)));
     });
 }
 
