@@ -10,24 +10,24 @@
 
 namespace faro {
 
-Patience::Patience(const Settings& settings, int rank)
+LauncherPatience::LauncherPatience(const Settings& settings, int rank)
     : hook_(settings.on_wait),
       log_(settings.log, rank),
       limit_(settings.init_timeout),
       deadline_(Clock::now() + limit_),
       warning_due_(Clock::now() + settings.late_warning) {}
 
-void Patience::await(const Descriptor& socket, short events) {
+void LauncherPatience::await(const Descriptor& socket, short events) {
     while (!poll_until(socket.get(), events, deadline_)) {
     }
 }
 
-void Patience::sleep(Duration pause) {
+void LauncherPatience::sleep(Duration pause) {
     const auto until = Clock::now() + pause;
     while (Clock::now() < until) static_cast<void>(poll_until(-1, 0, until));
 }
 
-bool Patience::poll_until(int descriptor, short events, Instant until) {
+bool LauncherPatience::poll_until(int descriptor, short events, Instant until) {
     const auto now = Clock::now();
     if (now >= deadline_) {
         throw Error(ErrorCode::timeout,

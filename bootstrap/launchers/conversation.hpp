@@ -9,9 +9,9 @@ namespace faro {
 
 /// The time that one start-up may spend on its launcher. Its waits run the caller's hook, and throw
 /// `timeout` once that time is spent.
-class Patience {
+class LauncherPatience {
 public:
-    Patience(const Settings& settings, int rank);
+    LauncherPatience(const Settings& settings, int rank);
 
     /// What is awaited, for the warning and the error: "waiting for <what>".
     void expect(std::string what, std::optional<int> peer = std::nullopt) {
@@ -38,7 +38,7 @@ private:
 class Conversation {
 public:
     /// `lost` is thrown if the other end hangs up.
-    Conversation(const Descriptor& socket, Error lost, Patience& patience)
+    Conversation(const Descriptor& socket, Error lost, LauncherPatience& patience)
         : socket_(socket), lost_(std::move(lost)), patience_(patience) {}
 
     void send(std::string_view bytes);
@@ -50,7 +50,7 @@ public:
 private:
     const Descriptor& socket_;
     Error lost_;
-    Patience& patience_;
+    LauncherPatience& patience_;
 };
 
 }  // namespace faro

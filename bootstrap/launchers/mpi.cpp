@@ -88,7 +88,7 @@ std::unique_ptr<Bootstrap> join_world(Handle world, Handle byte, Settings& setti
         Handle request{};
         call("MPI_Ibcast", static_cast<void*>(buffer.data()), int{longest_invitation}, byte, 0,
              world, &request);
-        Patience patience(settings, seat.rank);
+        LauncherPatience patience(settings, seat.rank);
         patience.expect("every rank of MPI_COMM_WORLD to call from_environment");
         std::array<std::uint64_t, 8> status{};
         for (int done = 0;; patience.sleep(1ms)) {

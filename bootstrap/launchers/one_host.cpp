@@ -61,7 +61,7 @@ bool same_user(const Descriptor& socket) {
            peer.uid == geteuid();
 }
 
-std::string fetch_invitation(const MeetingPoint& point, Patience& patience) {
+std::string fetch_invitation(const MeetingPoint& point, LauncherPatience& patience) {
     patience.expect("rank 0 to call from_environment", 0);
     for (Duration pause = 1ms;; pause = std::min<Duration>(pause + 1ms, 50ms)) {
         if (const auto socket = point.try_reach(); socket && same_user(socket)) {
@@ -78,7 +78,7 @@ std::unique_ptr<Bootstrap> join_on_this_host(Seat seat, std::string_view job, Se
     seat.one_host = true;
     const MeetingPoint point(job);
     if (seat.rank != 0) {
-        Patience patience(settings, seat.rank);
+        LauncherPatience patience(settings, seat.rank);
         const auto fetch = [&](const std::string&) { return fetch_invitation(point, patience); };
         return join_by_invitation(seat, {fetch}, settings);
     }

@@ -56,7 +56,7 @@ public:
             fail(ErrorCode::unsupported,
                  "the PMI connection cannot be used after a fork, or after a failed start-up");
         }
-        Patience patience(settings, rank);
+        LauncherPatience patience(settings, rank);
         auto talk = converse(patience);
         if (space_.empty()) {
             ask(talk, "cmd=init pmi_version=1 pmi_subversion=1", "response_to_init");
@@ -79,13 +79,13 @@ public:
         Settings brief;
         brief.init_timeout = 5s;
         brief.late_warning = forever;
-        Patience patience(brief, -1);
+        LauncherPatience patience(brief, -1);
         auto talk = converse(patience);
         ask(talk, "cmd=finalize", "finalize_ack");
     }
 
 private:
-    Conversation converse(Patience& patience) const {
+    Conversation converse(LauncherPatience& patience) const {
         return {
             socket_, {ErrorCode::system, "the launcher closed PMI_FD during start-up"}, patience};
     }

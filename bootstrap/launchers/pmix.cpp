@@ -47,7 +47,7 @@ std::unique_ptr<Bootstrap> join_with_module(Settings& settings) {
 
     const auto broadcast = [&](std::string invitation) {
         check(pmix.begin_broadcast(invitation));
-        Patience patience(settings, seat.rank);
+        LauncherPatience patience(settings, seat.rank);
         patience.expect("every rank of the launcher's job to call from_environment");
         for (bool done = false;; patience.sleep(1ms)) {
             check(pmix.test_broadcast(done, invitation));

@@ -12,7 +12,7 @@ namespace {
 /// How often rank 0 renews its invitation, and so about what torchrun adds to start-up.
 constexpr Duration beat = 20ms;
 
-Descriptor connect_to(const HostPort& place, Patience& patience) {
+Descriptor connect_to(const HostPort& place, LauncherPatience& patience) {
     std::string why_not;
     for (const auto& address : resolve(place, why_not)) {
         auto socket = try_connect(address);
@@ -31,7 +31,7 @@ public:
     /// What read() gives for a key that was never written.
     static constexpr std::string_view nothing = "-";
 
-    AgentKey(const HostPort& place, Patience& patience)
+    AgentKey(const HostPort& place, LauncherPatience& patience)
         : socket_(connect_to(place, patience)),
           talk_(socket_,
                 {ErrorCode::system, fmt::format("torchrun's store at {} hung up; its agent has "
@@ -77,7 +77,7 @@ private:
 /// The agent's store outlives a restart, and agents on different hosts count restarts differently.
 /// So no key can be known to be fresh, but a value that changes is: rank 0 keeps renumbering its
 /// invitation until all have joined.
-std::string await_fresh_value(AgentKey& key, Patience& patience) {
+std::string await_fresh_value(AgentKey& key, LauncherPatience& patience) {
     const auto maybe_stale = key.read();
     patience.expect("rank 0 to call from_environment", 0);
     for (Duration pause = beat / 4;; pause = std::min(pause + 1ms, 10 * beat)) {
@@ -98,7 +98,7 @@ std::unique_ptr<Bootstrap> join_through_agent(const Seat& seat, const HostPort& 
         lenient.late_warning = forever;
         lenient.on_wait = nullptr;
     }
-    Patience patience(lenient, seat.rank);
+    LauncherPatience patience(lenient, seat.rank);
     patience.expect("torchrun's store at " + place.text());
     AgentKey key(place, patience);
     if (seat.rank != 0) {

@@ -159,7 +159,7 @@ int await_output(std::future<bool>& complete, const Front& front, int status) {
 
 int run_job(const RunArguments& arguments, const Front& front) {
     const auto cores = arguments.bind ? allowed_cores() : std::vector<Processors>{};
-    Relay relay;
+    OutputRelay relay;
     std::map<pid_t, int> ranks;
     for (int rank = 0; rank < arguments.ranks; ++rank) {
         auto started =

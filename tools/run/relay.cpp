@@ -43,11 +43,11 @@ std::size_t bytes_waiting(const Descriptor& pipe) {
 
 }  // namespace
 
-void Relay::add(Descriptor pipe, int stream) {
+void OutputRelay::add(Descriptor pipe, int stream) {
     sources_.push_back({std::move(pipe), stream, {}});
 }
 
-bool Relay::run() {
+bool OutputRelay::run() {
     merged_ = same_file(STDOUT_FILENO, STDERR_FILENO);
     std::vector<pollfd> polled(sources_.size());
     while (sources_.back().pipe) {
@@ -65,7 +65,7 @@ bool Relay::run() {
     return !lost_;
 }
 
-void Relay::read_from(Source& source) {
+void OutputRelay::read_from(Source& source) {
     auto& text = source.unfinished;
     const auto known = text.size();
     text.resize(known + bytes_waiting(source.pipe));
@@ -79,13 +79,13 @@ void Relay::read_from(Source& source) {
     text.erase(0, ready);
 }
 
-void Relay::finish(Source& source) {
+void OutputRelay::finish(Source& source) {
     read_from(source);
     emit(source, std::exchange(source.unfinished, {}));
     source.pipe = {};
 }
 
-void Relay::emit(const Source& source, std::string_view text) {
+void OutputRelay::emit(const Source& source, std::string_view text) {
     if (text.empty() || !source.pipe) return;
     auto& last = in_mid_line_.at(merged_ ? STDOUT_FILENO : source.stream);
     const bool interrupts = last != nullptr && last != &source;

@@ -9,7 +9,7 @@
 
 namespace faro {
 
-class Relay {
+class OutputRelay {
 public:
     /// Lines from `pipe` will go to `stream`, which is standard output or standard error.
     void add(Descriptor pipe, int stream);
