@@ -2,6 +2,7 @@
 
 #include "lib/base/error.hpp"
 
+#include <fcntl.h>
 #include <pthread.h>
 #include <unistd.h>
 
@@ -41,12 +42,22 @@ Registry& registry() {
     return instance;
 }
 
+/// In a program started with `>&-`, what it prints would otherwise land in a socket or a segment.
+int above_standard_streams(int number) {
+    if (number < 0 || number > STDERR_FILENO) return number;
+    const int moved = fcntl(number, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    const int cause = errno;
+    close(number);
+    errno = cause;
+    return moved;
+}
+
 }  // namespace
 
 Descriptor Descriptor::try_open(const std::function<int()>& opener) {
     Descriptor result;
     const std::lock_guard lock(registry().mutex);
-    const int number = opener();
+    const int number = above_standard_streams(opener());
     if (number < 0) return result;
     auto& owned = registry().owned;
     const auto index = static_cast<std::size_t>(number);

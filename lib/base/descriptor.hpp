@@ -13,7 +13,8 @@ namespace faro {
 class Descriptor {
 public:
     /// Takes the result of `opener`, a system call that must not block: no fork can come between
-    /// the call and the bookkeeping. Empty, with errno set, if the call fails.
+    /// the call and the bookkeeping. Empty, with errno set, if the call fails. Use get(), since the
+    /// number may change: it is never that of a standard stream.
     [[nodiscard]] static Descriptor try_open(const std::function<int()>& opener);
 
     /// As try_open(), but throws "cannot <action>" if the call fails.

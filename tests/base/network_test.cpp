@@ -2,6 +2,9 @@
 #include "lib/base/lobby.hpp"
 #include "tests/base/strangers.hpp"
 #include "tests/support/errors.hpp"
+#include "tests/support/processes.hpp"
+
+#include <fcntl.h>
 
 namespace faro::test {
 namespace {
@@ -76,6 +79,23 @@ TEST(Interfaces, DialsItsOwnSubnetFirstAndItsOwnAddressesNever) {
     EXPECT_THAT(dialed({"[fe80::4%2]:5"}), ElementsAre("[fe80::4%7]:5"));
     EXPECT_THAT(dialed({"172.17.0.1:5", "10.1.2.3:5"}), ElementsAre("172.17.0.1:5", "10.1.2.3:5"))
         << "a peer on this host";
+}
+
+TEST(Descriptor, NeverStandsInForAClosedStandardStream) {
+    run_processes({.size = 1}, [](Process&) {
+        const int output = dup(STDOUT_FILENO);
+        close(STDIN_FILENO);
+        close(STDOUT_FILENO);
+        const auto [near, far] = socket_pair();
+        const auto printed = write(STDOUT_FILENO, "text", 4);
+        dup2(output, STDOUT_FILENO);
+        EXPECT_EQ(printed, -1);
+
+        std::array<std::byte, 8> room{};
+        send_some(far, as_bytes("a"));
+        EXPECT_EQ(receive_some(near, room), 1U);
+        EXPECT_NE(fcntl(near.get(), F_GETFD) & FD_CLOEXEC, 0);
+    });
 }
 
 using State = Handshake::State;
