@@ -182,7 +182,8 @@ private:
             action();
         } catch (...) {
             if (peer >= 0) cut(peer);
-            if (!std::exchange(broke_, true)) sink_.broke(current_error());
+            // The lobby may repeat one failure for as long as a caller waits.
+            if (peer >= 0 || !std::exchange(broke_, true)) sink_.broke(current_error());
         }
     }
 

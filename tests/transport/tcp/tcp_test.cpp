@@ -120,6 +120,24 @@ TEST(Tcp, NamesTheDescriptorLimitWhenCallingOrCalled) {
     }
 }
 
+TEST(Tcp, ReportsEachFailureThatCostsAPeer) {
+    run_endpoints(sockets, {.size = 3}, [](Endpoint& self) {
+        if (self.rank() == 0) {
+            rlimit limit{};
+            getrlimit(RLIMIT_NOFILE, &limit);
+            const rlimit low{3, limit.rlim_max};
+            must(setrlimit(RLIMIT_NOFILE, &low), "setrlimit");
+            self->send(1, {}, {});
+            const auto first = std::exchange(self.failure, std::nullopt);
+            self->send(2, {}, {});
+            setrlimit(RLIMIT_NOFILE, &limit);
+            EXPECT_THAT(first, Is(ErrorCode::out_of_resources));
+            EXPECT_THAT(std::exchange(self.failure, std::nullopt), Is(ErrorCode::out_of_resources));
+        }
+        self.meet();
+    });
+}
+
 TEST(Tcp, AForkedChildSendsNoFarewell) {
     run_endpoints(sockets, {}, [](Endpoint& self) {
         self.connect();
