@@ -1,6 +1,7 @@
 #include "lib/transport/ucx/ucx.hpp"
 
 #include "lib/base/module.hpp"
+#include "lib/base/thread.hpp"
 
 #include <dlfcn.h>
 
@@ -42,6 +43,8 @@ const UcxModule& load_as_guest() {
 }  // namespace
 
 std::unique_ptr<NetworkTransport> open_ucx(const NetworkSetup& setup, bool for_rdma, Sink& sink) {
+    // UCX starts a thread of its own, which must not take the program's signals.
+    const SignalsBlocked blocked;
     static const UcxModule& module = load_as_guest();
     return module.open(setup, for_rdma, sink);
 }

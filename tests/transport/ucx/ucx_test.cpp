@@ -85,6 +85,20 @@ TEST(Ucx, LeavesSignalHandlersAsItFoundThem) {
     });
 }
 
+TEST(Ucx, LeavesASignalToTheThreadThatWaitsForIt) {
+    run_endpoints(forced, {}, [](Endpoint& self) {
+        self.connect();
+        sigset_t term;
+        sigemptyset(&term);
+        sigaddset(&term, SIGTERM);
+        pthread_sigmask(SIG_BLOCK, &term, nullptr);
+        // Fatal if UCX's thread may take it.
+        kill(getpid(), SIGTERM);
+        EXPECT_EQ(sigwaitinfo(&term, nullptr), SIGTERM);
+        self.meet();
+    });
+}
+
 TEST(Ucx, NeverTouchesBuffersAgainWhenAPeerThatWasCutWakesUp) {
     const Shared<std::atomic<bool>> stopping;
     run_endpoints(forced, {.size = 3}, [&](Endpoint& self) {
