@@ -16,7 +16,8 @@ struct List {
 
 List& list();
 
-void leave_all() {
+/// Runs after the program's own exit handlers and static destructors, which may still communicate.
+[[gnu::destructor]] void leave_all() {
     const std::lock_guard lock(list().mutex);
     for (auto* runtime : std::exchange(list().runtimes, {})) runtime->leave();
 }
@@ -29,7 +30,6 @@ void forget_all_in_child() {
 List& list() {
     // Never destroyed, since runtimes may be destroyed later in the exit.
     static List& instance = *[] {
-        std::atexit(leave_all);
         pthread_atfork(nullptr, nullptr, forget_all_in_child);
         return new List;
     }();
@@ -39,6 +39,10 @@ List& list() {
 }  // namespace
 
 void ExitList::add(Runtime& runtime) {
+    if (runtime.access()->switchboard.network(Path::ucx) != nullptr) {
+        // UCX's destructors may come before this library's, but not before an exit handler.
+        [[maybe_unused]] static const int registered = std::atexit(leave_all);
+    }
     const std::lock_guard lock(list().mutex);
     list().runtimes.insert(&runtime);
 }

@@ -252,6 +252,16 @@ INSTANTIATE_TEST_SUITE_P(, OneHost,
                          testing::ValuesIn(jobs({Wiring::shm, Wiring::tcp, Wiring::ucx}, {2})),
                          testing::PrintToStringParamName());
 
+TEST(ExitHandler, MayStillCommunicate) {
+    run_processes({}, [](Process& self) {
+        static Communicator* comm = nullptr;
+        std::atexit([] {
+            if (error_of([] { comm->barrier(); })) _exit(1);
+        });
+        comm = new Communicator(join(self));
+    });
+}
+
 TEST(SingleCopy, MayBeRefusedOnOneRank) {
     run_processes({.size = 3}, [](Process& self) {
         keep_to_one_core();
