@@ -4,6 +4,7 @@
 
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <malloc.h>
 #include <sched.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
@@ -85,6 +86,8 @@ void CpuQuota::enter() const {
 }
 
 Footprint Footprint::now() {
+    // What malloc keeps for later depends on how threads took turns, and is no leak.
+    malloc_trim(0);
     std::size_t pages = 0;
     std::ifstream("/proc/self/statm") >> pages >> pages;
     std::ifstream maps("/proc/self/maps");
