@@ -58,6 +58,8 @@ Runtime::Access::~Access() {
     if (runtime_.has_network_ && runtime_.watcher_.on_duty() &&
         !runtime_.shared_.switchboard.arm()) {
         runtime_.watcher_.rouse();
+        // Arming may have polled, and ended a transfer.
+        runtime_.wake();
     }
     runtime_.mutex_.unlock();
 }
