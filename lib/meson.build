@@ -6,6 +6,7 @@ core_lib = static_library(
   core_sources,
   include_directories: source_include,
   dependencies: core_deps,
+  cpp_pch: 'base/pch/core.hpp',
   pic: true,
 )
 core_dep = declare_dependency(

@@ -17,7 +17,7 @@ void map_pages(std::byte* data, std::size_t bytes) noexcept {
     static const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
     if (bytes < 16 * page) return;
     const auto lead = reinterpret_cast<std::uintptr_t>(data) % page;
-    // MADV_POPULATE_WRITE, which headers from before Linux 5.14 lack. Their kernels just refuse it.
+    // MADV_POPULATE_WRITE, which older headers lack.
     constexpr int populate_write = 23;
     madvise(data - lead, lead + bytes, populate_write);
 }
