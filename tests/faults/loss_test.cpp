@@ -284,7 +284,19 @@ TEST_P(Absent, AfterFinishingFirstHarmsNobody) {
     }
 }
 
-TEST_P(Absent, ForLongIsWarnedOfThenTimedOutAndCostsLittleToAwait) {
+TEST_P(Absent, ForLongCostsLittleToAwait) {
+    run_ranks(GetParam(), [](Communicator& comm, Process& self) {
+        exercise(comm, {Kind::barrier, 0, 1});
+        self.sync();
+        if (comm.rank() == 3) std::this_thread::sleep_for(1500ms);
+        const auto used = processor_time();
+        comm.barrier();
+        const int ranks_here = self.job().wiring == Wiring::threads ? comm.size() : 1;
+        EXPECT_LT((processor_time() - used) / 1500.0ms / ranks_here, 0.02);
+    });
+}
+
+TEST_P(Absent, ForLongIsWarnedOfThenTimedOut) {
     auto job = GetParam();
     job.environment = {"FARO_LATE_WARNING=700ms", "FARO_TIMEOUT=1s"};
     job.allowed_warnings = "barrier #2 has waited";
@@ -292,14 +304,8 @@ TEST_P(Absent, ForLongIsWarnedOfThenTimedOutAndCostsLittleToAwait) {
         self.sync();
         comm.barrier();
         if (comm.rank() != 3) {
-            const auto start = Clock::now();
-            const auto used = processor_time();
             EXPECT_THAT(error_of([&] { comm.barrier(); }),
                         Is(ErrorCode::timeout, "FARO_TIMEOUT.*rank 3", 3));
-            const int ranks_here = self.job().wiring == Wiring::threads ? comm.size() : 1;
-            const double share =
-                1.0 * (processor_time() - used) / (Clock::now() - start) / ranks_here;
-            EXPECT_LT(share, 0.02);
         }
         self.sync();
         shrink_to(comm, {0, 1, 2, 3, 4});
