@@ -11,7 +11,8 @@ namespace faro {
 SignalsBlocked::SignalsBlocked() {
     sigset_t all;
     sigfillset(&all);
-    for (const int fault : {SIGSEGV, SIGBUS, SIGILL, SIGFPE}) sigdelset(&all, fault);
+    for (const int fault : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGSYS, SIGTRAP})
+        sigdelset(&all, fault);
     pthread_sigmask(SIG_SETMASK, &all, &before_);
 }
 
