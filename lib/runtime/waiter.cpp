@@ -7,7 +7,8 @@
 namespace faro {
 namespace {
 
-/// The first comes early, since the hook may be just what the awaited rank is waiting for.
+/// The first comes early, since the hook may be just what the awaited rank is waiting for. Not
+/// on a shared core, though, where that much time passes in any call and hooks delay other ranks.
 constexpr Duration first_hook = 100us;
 constexpr Duration hook_interval = 1ms;
 
@@ -47,7 +48,8 @@ void Waiter::wait_until_done() {
     const auto& hook = channel_.runtime().settings().on_wait;
     auto now = Clock::now();
     auto idle_since = now;
-    auto next_hook = now + (hook ? first_hook : forever);
+    const auto until_hook = patience.spin_time() > 0s ? first_hook : hook_interval;
+    auto next_hook = now + (hook ? until_hook : forever);
     if (!vigil_) vigil_.emplace(channel_, now, timeout());
     for (;;) {
         const auto idle = now - idle_since;
