@@ -103,7 +103,7 @@ void Communicator::State::run(const Turn& turn, const detail::Arguments& argumen
         }
         exchanging = true;
         channel().enter(name_of(turn.op), turn.number);
-        if (operation_.advance() != Progress::done) Waiter(channel(), operation_).wait();
+        Waiter(channel(), operation_).wait();
         channel().leave();
     } catch (...) {
         channel().fail(current_error());

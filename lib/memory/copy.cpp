@@ -48,12 +48,16 @@ template <bool Streaming>
 }  // namespace
 #endif
 
-void copy_lines(std::byte* target, const std::byte* source, std::size_t bytes,
-                [[maybe_unused]] bool streaming) noexcept {
+void push_bytes(std::byte* target, const std::byte* source, std::size_t bytes) noexcept {
 #if defined(__x86_64__)
-    if (__builtin_cpu_supports("avx2")) {
-        return (streaming ? copy_with_avx2<true> : copy_with_avx2<false>)(target, source, bytes);
-    }
+    if (__builtin_cpu_supports("avx2")) return copy_with_avx2<false>(target, source, bytes);
+#endif
+    std::memcpy(target, source, bytes);
+}
+
+void stream_bytes(std::byte* target, const std::byte* source, std::size_t bytes) noexcept {
+#if defined(__x86_64__)
+    if (__builtin_cpu_supports("avx2")) return copy_with_avx2<true>(target, source, bytes);
 #endif
     // Arm cores notice a run of whole-line stores and stop allocating for it by themselves.
     std::memcpy(target, source, bytes);

@@ -80,7 +80,7 @@ TEST_F(HeapTest, RefusesWhatCannotBe) {
     EXPECT_FALSE(heap->segment()->locate(&block, 1));
 }
 
-TEST(CopyLines, CopiesExactlyItsBytesAtAnyAlignment) {
+TEST(CopyLoop, CopiesExactlyItsBytesAtAnyAlignment) {
     std::vector<std::byte> source(2048);
     std::ranges::generate(source, [next = 0]() mutable { return std::byte(1 + next++ % 251); });
     for (std::size_t start = 0; start < 70; ++start) {
@@ -88,7 +88,8 @@ TEST(CopyLines, CopiesExactlyItsBytesAtAnyAlignment) {
             std::vector<std::byte> target(2048);
             auto expected = target;
             std::copy_n(source.data() + 3, bytes, expected.data() + start);
-            copy_lines(target.data() + start, source.data() + 3, bytes, start % 3 == 0);
+            const auto copy = start % 3 == 0 ? stream_bytes : push_bytes;
+            copy(target.data() + start, source.data() + 3, bytes);
             ASSERT_EQ(target, expected) << start << " " << bytes;
         }
     }

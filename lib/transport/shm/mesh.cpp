@@ -5,7 +5,7 @@
 namespace faro::shm {
 namespace {
 
-/// The most that a reader copies straight from a sender in one step: about a millisecond's worth,
+/// The most that a reader copies from a sender's process in one step: about a millisecond's worth,
 /// and far below the 2 GiB at which process_vm_readv stops short.
 constexpr std::size_t direct_step = 4 * MiB;
 
@@ -75,7 +75,7 @@ void Mesh::post_one(Lane& lane, const Stamp& stamp, ByteView block) {
         note_stream(lane, block.size());
         if (!lane.first_tray_busy) {
             out.written = std::min({block.size(), lane.trays.bytes, tuning_.chunk_bytes()});
-            copy_bytes(lane.trays.tray[0], block.data(), out.written);
+            push_bytes(lane.trays.tray[0], block.data(), out.written);
         }
     }
     post(lane, stamp);
@@ -89,7 +89,7 @@ void Mesh::post_common(const Stamp& stamp, ByteView block) {
     std::size_t written = 0;
     if (tier == Tier::common_chunks) {
         written = std::min({block.size(), common_tray_bytes, tuning_.chunk_bytes()});
-        copy_bytes(common_trays(board_).tray[0], block.data(), written);
+        push_bytes(common_trays(board_).tray[0], block.data(), written);
     }
     for (auto& lane : lanes_) {
         lane.out.block = block;
@@ -193,7 +193,7 @@ bool Mesh::write_chunk(std::span<Lane> readers, const Trays& trays) {
     if (end <= out.written) return false;
     const auto room = trays.from(out.written);
     const auto count = std::min(end - out.written, room.size());
-    copy_bytes(room.data(), out.block.data() + out.written, count);
+    push_bytes(room.data(), out.block.data() + out.written, count);
     for (auto& reader : readers) {
         reader.out.written += count;
         written_of(*reader.letters[round_ % 2])
@@ -217,7 +217,8 @@ bool Mesh::read_some(Lane& lane) {
             std::min({target.size(), written - in.taken, source.size(), tuning_.chunk_bytes()}));
         copy_bytes(target.data(), source.data(), target.size(), streaming_);
     } else {
-        target = target.first(std::min(target.size(), direct_step));
+        const auto step = in.tier == Tier::shared ? tuning_.chunk_bytes() : direct_step;
+        target = target.first(std::min(target.size(), step));
         if (!read_directly(lane, target)) return false;
     }
     in.taken += target.size();
