@@ -13,6 +13,9 @@ constexpr int bruck_radix = 16;
 constexpr std::size_t largest_rider = 128 * KiB;
 constexpr std::size_t largest_crate = 384 * KiB;
 
+/// A personal block that passes through a leader is copied five times more, all on one core.
+constexpr std::size_t largest_relayed_rider = 16 * KiB;
+
 /// Not measured: about what a core copies three times within an RDMA round trip.
 constexpr std::size_t largest_rdma_crate = 16 * KiB;
 
@@ -46,7 +49,9 @@ std::size_t crate_bytes(int hosts, bool rdma) noexcept {
 std::size_t ride_limit(const Hosts& hosts, std::size_t crate, int from, int to,
                        Shape shape) noexcept {
     const int blocks = hosts.size(from) * (shape == Shape::common ? 1 : hosts.size(to));
-    return std::min(largest_rider, crate / static_cast<std::size_t>(blocks));
+    const bool relayed = shape == Shape::personal && blocks > 1;
+    return std::min(relayed ? largest_relayed_rider : largest_rider,
+                    crate / static_cast<std::size_t>(blocks));
 }
 
 Forwarding forwarding(const Hosts& hosts, int source, int host) noexcept {

@@ -264,13 +264,15 @@ INSTANTIATE_TEST_SUITE_P(, BetweenHosts,
                          testing::PrintToStringParamName());
 
 TEST(Leaders, TakeBundlesOfSeveralTrays) {
-    run_ranks({.wiring = Wiring::mixed, .size = 8, .hosts = {0, 0, 1, 2, 3, 4, 5, 6}},
-              [](Communicator& comm) {
-                  for (const std::size_t bytes : {64 * KiB, 128 * KiB, 100 * KiB, 8UL}) {
-                      exercise(comm, {Kind::alltoall, bytes, bytes});
-                      exercise(comm, {Kind::allgather, bytes, bytes});
-                  }
-              });
+    // Rank 1 hands up 16 KiB for each of 18 remote ranks, and a tray holds 256 KiB.
+    Job job{.wiring = Wiring::mixed, .size = 20};
+    for (int rank = 0; rank < job.size; ++rank) job.hosts.push_back((rank + 4) / 6);
+    run_ranks(job, [](Communicator& comm) {
+        for (const std::size_t bytes : {10 * KiB, 16 * KiB, 8UL, 16 * KiB}) {
+            exercise(comm, {Kind::alltoall, bytes, bytes});
+            exercise(comm, {Kind::allgather, bytes, bytes});
+        }
+    });
 }
 
 TEST(Leaders, PassCratesOnAmongManyHosts) {
