@@ -18,13 +18,16 @@ public:
 
     [[nodiscard]] bool crowded() const noexcept { return crowded_; }
 
-    /// Until when, in one idle stretch, to spin and to yield.
+    /// How long, in one idle stretch, to spin.
     [[nodiscard]] Duration spin_time() const noexcept {
         if (crowded_ || shared_for_.load(std::memory_order_relaxed) > 0) return 0s;
         return rationed_ ? 2us : spin;
     }
-    [[nodiscard]] Duration yield_time() const noexcept {
-        return rationed_ || hogged_for_.load(std::memory_order_relaxed) > 0 ? 0s : yield;
+
+    /// How often to yield after that. A count and not a time, since the time that goes to other
+    /// ranks costs nothing.
+    [[nodiscard]] int yields() const noexcept {
+        return rationed_ || hogged_for_.load(std::memory_order_relaxed) > 0 ? 0 : most_yields;
     }
 
     void note_yield(Duration length) noexcept {
@@ -33,16 +36,24 @@ public:
         } else {
             count_down(shared_for_);
         }
-        if (length > yield) hogged_for_.store(memory, std::memory_order_relaxed);
+        const int in_a_row =
+            length > time_slice ? slices_lost_.load(std::memory_order_relaxed) + 1 : 0;
+        slices_lost_.store(in_a_row % hog_slices, std::memory_order_relaxed);
+        if (in_a_row == hog_slices) hogged_for_.store(hog_memory, std::memory_order_relaxed);
     }
     void note_sleep() noexcept { count_down(hogged_for_); }
 
 private:
     /// Covers the skew of ranks that arrive together; a yield then adds only some 0.5 us of delay.
     static constexpr Duration spin = 20us;
-    /// Waking takes some 50 us on a virtual machine, which is small beside a wait this long. A
-    /// single yield that is longer went to a program that does not yield back.
-    static constexpr Duration yield = 2ms;
+    /// Some 2 ms of this rank's time, beside which the 50 us of waking on a virtual machine are
+    /// small.
+    static constexpr int most_yields = 1000;
+    /// Several yields in a row that last this long went to a program that does not yield back. A
+    /// sleeper preempts it, so the next waits sleep at once. Busy ranks cause single ones too.
+    static constexpr Duration time_slice = 2ms;
+    static constexpr int hog_slices = 3;
+    static constexpr int hog_memory = 32;
     /// A yield that finds nobody takes under 1 us, and two context switches take more than 2.
     static constexpr Duration somebody_ran = 2us;
     static constexpr int memory = 8;
@@ -55,6 +66,7 @@ private:
     bool crowded_;
     bool rationed_;
     std::atomic<int> shared_for_ = 0;
+    std::atomic<int> slices_lost_ = 0;
     std::atomic<int> hogged_for_ = 0;
 };
 

@@ -3,6 +3,7 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <climits>
 
 namespace faro {
 namespace {
@@ -48,24 +49,30 @@ void Waiter::wait_until_done() {
     const auto& hook = channel_.runtime().settings().on_wait;
     auto now = Clock::now();
     auto idle_since = now;
+    int yields = 0;
     const auto until_hook = patience.spin_time() > 0s ? first_hook : hook_interval;
     auto next_hook = now + (hook ? until_hook : forever);
     if (!vigil_) vigil_.emplace(channel_, now, timeout());
     for (;;) {
         const auto idle = now - idle_since;
         const bool spinning = progress == Progress::moved || idle < patience.spin_time();
-        if (!spinning && idle >= patience.yield_time()) {
+        if (!spinning && yields >= patience.yields()) {
+            yields = INT_MAX;
             progress = sleep(std::min(next_hook, vigil_->next_check()));
         } else {
             if (!spinning) {
                 sched_yield();
+                ++yields;
                 patience.note_yield(Clock::now() - now);
             }
             progress = spin();
         }
         if (progress == Progress::done) return;
         now = Clock::now();
-        if (progress == Progress::moved) idle_since = now;
+        if (progress == Progress::moved) {
+            idle_since = now;
+            yields = 0;
+        }
         if (now >= next_hook) {
             hook();
             next_hook = now + hook_interval;
