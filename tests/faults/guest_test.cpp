@@ -232,7 +232,7 @@ TEST_P(OneHost, StaysFlatOver200JobsOnOneAddress) {
         // A thread that has been joined may be listed a moment longer.
         EXPECT_LE(late.threads, early.threads + 2);
         EXPECT_LE(late.mappings, early.mappings + 20);
-        EXPECT_LE(late.resident_bytes, early.resident_bytes + 4 * MiB);
+        EXPECT_LE(late.memory_bytes, early.memory_bytes + 4 * MiB);
     });
 }
 
@@ -244,7 +244,7 @@ TEST_P(OneHost, StaysFlatOverManyGroups) {
             auto group = comm.split(0);
             exercise(group, {Kind::alltoall, 60 * KiB, static_cast<std::uint64_t>(round)});
         }
-        EXPECT_LE(Footprint::now().resident_bytes, early.resident_bytes + 4 * MiB);
+        EXPECT_LE(Footprint::now().memory_bytes, early.memory_bytes + 4 * MiB);
     });
 }
 

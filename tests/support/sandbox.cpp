@@ -86,14 +86,13 @@ void CpuQuota::enter() const {
 }
 
 Footprint Footprint::now() {
-    // What malloc keeps for later depends on how threads took turns, and is no leak.
-    malloc_trim(0);
-    std::size_t pages = 0;
-    std::ifstream("/proc/self/statm") >> pages >> pages;
+    std::size_t shared_pages = 0;
+    std::ifstream("/proc/self/statm") >> shared_pages >> shared_pages >> shared_pages;
+    const auto heap = mallinfo2();
     std::ifstream maps("/proc/self/maps");
     const std::size_t mappings = std::count(std::istreambuf_iterator<char>(maps), {}, '\n');
     return {entries_in("/proc/self/fd"), entries_in("/proc/self/task"), mappings,
-            pages * getpagesize()};
+            shared_pages * getpagesize() + heap.uordblks + heap.hblkhd};
 }
 
 std::chrono::nanoseconds processor_time() {

@@ -43,7 +43,9 @@ struct Footprint {
     std::size_t descriptors = 0;
     std::size_t threads = 0;
     std::size_t mappings = 0;
-    std::size_t resident_bytes = 0;
+    /// Resident shared pages, and what is allocated with malloc. What malloc merely keeps is left
+    /// out: it swings by megabytes with the thread on which UCX happened to fill its pools.
+    std::size_t memory_bytes = 0;
 
     [[nodiscard]] static Footprint now();
 };
