@@ -26,22 +26,22 @@ class Row:
     patterns: tuple[str, ...]
     sizes: tuple[int, ...]
     target: float
-    # Fewer where a pass is slow, which keeps the whole benchmark near ten minutes.
+    # Fewer where a pass is slow, which keeps the whole benchmark near a quarter of an hour.
     passes: int = 3
     shared_buffers: bool = False
 
 
 ROWS = [
     Row("small", "one-host", THREE, SMALL, 1.5, passes=5),
-    Row("large", "one-host", THREE, LARGE, 1.15),
+    Row("large", "one-host", THREE, LARGE, 1.15, passes=5),
     Row("shared", "one-host", BOTH, LARGE, 1.5, shared_buffers=True),
     Row("between", "one-host", BOTH, BETWEEN, 1),
     Row("sparse", "one-host", ("sparse",), (*SMALL, 256 * KI, 4 * MI), 1),
-    Row("crowded", "crowded", BOTH, SMALL, 1.7),
-    Row("thirty-two", "thirty-two", BOTH, (8, KI, 32 * KI), 1, passes=1),
-    Row("two-hosts", "two-hosts", BOTH, NETWORK, 1.1),
+    Row("crowded", "crowded", BOTH, SMALL, 1.7, passes=9),
+    Row("thirty-two", "thirty-two", BOTH, (8, KI, 32 * KI), 1),
+    Row("two-hosts", "two-hosts", BOTH, NETWORK, 1.1, passes=5),
     Row("two-by-four", "two-by-four", BOTH, (8, KI), 2.5),
-    Row("eight-by-two", "eight-by-two", BOTH, (8, 32 * KI), 1, passes=1),
+    Row("eight-by-two", "eight-by-two", BOTH, (8, 32 * KI), 1),
     Row("slow-link", "slow-link", ("allgather",), (256 * KI,), 1.7, passes=1),
     Row("ucx", "ucx", BOTH, NETWORK, NOISE_FLOOR),
 ]
