@@ -1,6 +1,7 @@
 #include <faro/communicator.hpp>
 
 #include "collectives/state.hpp"
+#include "lib/memory/budget.hpp"
 
 namespace faro {
 namespace {
@@ -80,6 +81,10 @@ Communicator Communicator::shrink() {
 
 std::vector<int> Communicator::parent_ranks() const {
     return state().parent_ranks();
+}
+
+std::size_t Communicator::spill(Memory memory, std::size_t bytes) {
+    return memory == Memory::host ? state().budget()->give_back(bytes) : 0;
 }
 
 void Communicator::abort(std::string_view reason) {

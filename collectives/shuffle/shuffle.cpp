@@ -34,8 +34,9 @@ private:
 }  // namespace
 
 Shuffle::Shuffle(Communicator& comm, std::size_t partitions, std::size_t memory_limit,
-                 std::span<const int> owners)
-    : state_(new State(comm.state(), partitions, memory_limit, owners), delete_unless_forked) {}
+                 std::string_view spill_directory, std::span<const int> owners)
+    : state_(new State(comm.state(), partitions, memory_limit, spill_directory, owners),
+             delete_unless_forked) {}
 
 Shuffle::Shuffle(Shuffle&& other) noexcept = default;
 
@@ -67,6 +68,10 @@ void Shuffle::finish() {
 Request Shuffle::start_finish() {
     state().start_finish();
     return Request(std::make_unique<Finishing>(state_));
+}
+
+void Shuffle::abort(std::string_view reason) {
+    state().drop(fmt::format("aborted the shuffle: {}", reason));
 }
 
 const std::vector<std::size_t>& Shuffle::local_partitions() const {

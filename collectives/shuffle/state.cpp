@@ -25,7 +25,7 @@ shuffle::Terms agree(Communicator::State& group, const shuffle::Proposal& mine) 
 }  // namespace
 
 Shuffle::State::State(Communicator::State& group, std::size_t partitions, std::size_t memory_limit,
-                      std::span<const int> owners)
+                      std::string_view /*spill_directory*/, std::span<const int> owners)
     : group_(group.shared_from_this()),
       channel_(group.channel().shared_runtime(), group.channel().peers(), &group.channel()),
       account_(std::make_shared<Account>(group.budget(), memory_limit)),

@@ -11,7 +11,7 @@ namespace faro {
 class Shuffle::State final : Task, public Waitable {
 public:
     State(Communicator::State& group, std::size_t partitions, std::size_t memory_limit,
-          std::span<const int> owners);
+          std::string_view spill_directory, std::span<const int> owners);
     State(const State&) = delete;
     State& operator=(const State&) = delete;
     ~State();

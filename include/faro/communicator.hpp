@@ -18,6 +18,8 @@
 
 namespace faro {
 
+enum class Memory : std::uint8_t { host, device };
+
 /// Every rank calls the same collectives in the same order. Buffers are contiguous ranges of a
 /// trivially copyable type; counts and offsets are in elements. A receive buffer may be longer
 /// than its blocks need.
@@ -168,6 +170,10 @@ public:
 
     /// Makes every rank's current or next call throw `aborted`, with this reason. Any thread.
     FARO_API void abort(std::string_view reason);
+
+    /// Asks this rank's shuffles to give `bytes` of memory back, by spilling if they must. Returns
+    /// how much they gave, which may be more or less. Not collective; any thread.
+    FARO_API std::size_t spill(Memory memory, std::size_t bytes);
 
     /// The path to each rank, and why it was chosen. Any thread.
     [[nodiscard]] FARO_API std::string describe() const;

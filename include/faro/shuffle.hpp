@@ -11,6 +11,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace faro {
@@ -113,6 +114,10 @@ struct ShuffleOptions {
     /// A cap on this shuffle's memory on this rank, within FARO_MEMORY_LIMIT.
     std::optional<std::size_t> memory_limit{};
 
+    /// Where this rank spills what does not fit: a directory, or several with commas between them.
+    /// If empty, FARO_SPILL_DIR.
+    std::string spill_directory{};
+
     /// The rank that owns each partition, the same on every rank. If empty, partition % size.
     std::vector<int> owners{};
 };
@@ -126,7 +131,7 @@ class Shuffle {
 public:
     Shuffle(Communicator& comm, const ShuffleOptions& options)
         : Shuffle(comm, options.partitions, options.memory_limit.value_or(SIZE_MAX),
-                  options.owners) {}
+                  options.spill_directory, options.owners) {}
 
     FARO_API Shuffle(Shuffle&& other) noexcept;
     FARO_API Shuffle& operator=(Shuffle&& other) noexcept;
@@ -141,6 +146,10 @@ public:
     /// Ends this rank's inserts, and returns when every rank's records for it have arrived.
     FARO_API void finish();
     FARO_API Request start_finish();
+
+    /// Makes the shuffle throw `aborted` with this reason on every rank, unless this one has
+    /// finished it. The communicator stays usable.
+    FARO_API void abort(std::string_view reason);
 
     /// The partitions that this rank owns, ascending.
     [[nodiscard]] FARO_API const std::vector<std::size_t>& local_partitions() const;
@@ -158,7 +167,7 @@ public:
 
 private:
     FARO_API Shuffle(Communicator& comm, std::size_t partitions, std::size_t memory_limit,
-                     std::span<const int> owners);
+                     std::string_view spill_directory, std::span<const int> owners);
     [[nodiscard]] State& state() const;
 
     std::shared_ptr<State> state_;

@@ -30,6 +30,19 @@ std::size_t Budget::pooled() const {
     return pooled_;
 }
 
+std::size_t Budget::give_back(std::size_t bytes) {
+    std::vector<Pages> evicted;
+    std::size_t freed = 0;
+    const std::lock_guard lock(mutex_);
+    while (freed < bytes && !pool_.empty()) {
+        auto largest = pool_.extract(std::prev(pool_.end()));
+        pooled_ -= largest.key();
+        freed += largest.key();
+        evicted.push_back(std::move(largest.mapped()));
+    }
+    return freed;
+}
+
 std::size_t Budget::round_up(std::size_t bytes) noexcept {
     const auto step = std::max(Heap::alignment, std::bit_floor(bytes) / 16);
     return std::max(step, (bytes + step - 1) / step * step);

@@ -25,6 +25,9 @@ public:
     [[nodiscard]] std::size_t held() const;
     [[nodiscard]] std::size_t pooled() const;
 
+    /// Returns at least `bytes` to the system if it can, and says how much it did.
+    std::size_t give_back(std::size_t bytes);
+
     /// What a block of `bytes` counts for: at most a sixteenth more, so that sizes recur.
     [[nodiscard]] static std::size_t round_up(std::size_t bytes) noexcept;
 
