@@ -18,4 +18,5 @@ core_sources += files(
   'subgroup.cpp',
 )
 
+subdir('gpu')
 subdir('shuffle')

@@ -26,6 +26,12 @@ struct Layout {
 
 enum class Reduce : std::uint8_t { sum, min, max };
 
+/// A cudaStream_t of the calling thread's current GPU. Null is the legacy default stream, however
+/// the caller was compiled; cudaStreamPerThread names the other one.
+struct Stream {
+    void* handle = nullptr;
+};
+
 namespace detail {
 
 template <class R>

@@ -143,6 +143,58 @@ public:
             detail::moving<S>(Collective::alltoallv, detail::side(send, send_counts), {}));
     }
 
+    /// The same collectives on GPU memory; counts and offsets stay in host memory. A call waits
+    /// until the ranks have compared their arguments. Its work comes after what is on `stream`
+    /// already, and before what is put there later, so the buffers must last until then.
+    template <detail::Writable R>
+    void broadcast(R&& values, int root, Stream stream) {
+        run(detail::broadcasting(values, root), stream);
+    }
+    template <detail::Reducible R>
+    void allreduce(R&& values, Reduce reduce, Stream stream) {
+        run(detail::reducing(values, reduce), stream);
+    }
+    template <detail::Lasting S, detail::WritableFrom<S> R>
+    void allgather(S&& send, R&& recv, Stream stream) {
+        run(detail::moving<S>(Collective::allgather, detail::side(send), detail::side(recv)),
+            stream);
+    }
+    template <detail::Lasting S, detail::WritableFrom<S> R, detail::Division D>
+    void allgatherv(S&& send, R&& recv, const D& recv_counts, Stream stream) {
+        run(detail::moving<S>(Collective::allgatherv, detail::side(send),
+                              detail::side(recv, recv_counts)),
+            stream);
+    }
+    template <detail::Lasting S, detail::WritableFrom<S> R>
+    void alltoall(S&& send, R&& recv, Stream stream) {
+        run(detail::moving<S>(Collective::alltoall, detail::side(send), detail::side(recv)),
+            stream);
+    }
+    template <detail::Lasting S, detail::Division C, detail::WritableFrom<S> R, detail::Division D>
+    void alltoallv(S&& send, const C& send_counts, R&& recv, const D& recv_counts, Stream stream) {
+        run(detail::moving<S>(Collective::alltoallv, detail::side(send, send_counts),
+                              detail::side(recv, recv_counts)),
+            stream);
+    }
+
+    /// These give their values in GPU memory, aligned to 256 bytes, and their counts at once.
+    template <detail::Lasting S>
+    [[nodiscard]] Received<detail::Element<S>> allgatherv(S&& send, Stream stream) {
+        return receive<detail::Element<S>>(
+            detail::moving<S>(Collective::allgatherv, detail::side(send), {}), stream);
+    }
+    template <detail::Lasting S, detail::Division C>
+    [[nodiscard]] Received<detail::Element<S>> alltoallv(S&& send, const C& send_counts,
+                                                         Stream stream) {
+        return receive<detail::Element<S>>(
+            detail::moving<S>(Collective::alltoallv, detail::side(send, send_counts), {}), stream);
+    }
+
+    /// Waits for what is on `stream`, and throws if this communicator failed before its work there
+    /// was done. Only this tells that a result is good: a failure lets the stream go on regardless.
+    /// Not collective; any thread.
+    FARO_API void synchronize(Stream stream);
+
     /// `count` elements of unspecified value, aligned to 64 bytes. Sending from them is faster
     /// within a host, on this communicator and its relatives. Not collective; any thread.
     template <class T>
@@ -193,13 +245,16 @@ private:
     FARO_API Request start(const detail::Arguments& arguments);
     FARO_API std::shared_ptr<void> receive_bytes(const detail::Arguments& arguments,
                                                  std::vector<std::size_t>& counts);
+    FARO_API void run(const detail::Arguments& arguments, Stream stream);
+    FARO_API std::shared_ptr<void> receive_bytes(const detail::Arguments& arguments,
+                                                 std::vector<std::size_t>& counts, Stream stream);
     FARO_API std::shared_ptr<void> allocate_bytes(std::size_t count, std::size_t element_size);
 
-    template <class T>
-    Received<T> receive(const detail::Arguments& arguments) {
+    template <class T, class... OnStream>
+    Received<T> receive(const detail::Arguments& arguments, OnStream... stream) {
         static_assert(alignof(T) <= 64);
         Received<T> result;
-        auto memory = receive_bytes(arguments, result.counts_);
+        auto memory = receive_bytes(arguments, result.counts_, stream...);
         std::size_t total = 0;
         result.offsets_.reserve(result.counts_.size());
         for (const auto count : result.counts_) {
