@@ -1,0 +1,131 @@
+// Moving Arrow tables between ranks, through the Arrow C stream interface.
+#pragma once
+
+#include <faro/arrow.h>
+#include <faro/communicator.hpp>
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace faro {
+
+/// Rows that have arrived. A copy shares them. A Table, its streams and their batches all stay
+/// valid after the shuffle and the communicator are gone. Any thread may call.
+class Table {
+public:
+    class Contents;
+
+    /// Made by TableShuffle::read() and allgather_table().
+    explicit Table(std::shared_ptr<const Contents> contents) noexcept
+        : contents_(std::move(contents)) {}
+
+    /// A struct of the columns, the same on every rank. The caller releases it.
+    FARO_API void export_schema(ArrowSchema* out) const;
+
+    /// A new stream, from the first row. The caller releases it.
+    FARO_API void export_stream(ArrowArrayStream* out) const;
+
+    [[nodiscard]] FARO_API std::uint64_t num_rows() const;
+
+    /// About the size of the rows' Arrow buffers.
+    [[nodiscard]] FARO_API std::uint64_t nbytes() const;
+
+private:
+    [[nodiscard]] const Contents& contents() const;
+
+    std::shared_ptr<const Contents> contents_;
+};
+
+/// All but `memory_limit` and `spill_directory` are the same on every rank.
+struct TableShuffleOptions {
+    /// The key columns. Rows with equal keys meet in one partition.
+    std::vector<std::string> by{};
+
+    /// In place of `by`: an integer column that holds each row's partition.
+    std::optional<std::string> partition_column{};
+
+    /// By default, the number of ranks.
+    std::optional<std::size_t> partitions{};
+
+    /// As in ShuffleOptions.
+    std::optional<std::size_t> memory_limit{};
+    std::string spill_directory{};
+    std::vector<int> owners{};
+};
+
+/// A Shuffle of rows: every rank inserts any number of streams, all finish, and each reads the
+/// partitions that it owns.
+///
+/// Only construction is a collective of the communicator. Any number of threads may insert or read.
+/// If it fails, it fails on every rank; unless a rank was lost, the communicator stays usable.
+class TableShuffle {
+public:
+    TableShuffle(Communicator& comm, const TableShuffleOptions& options)
+        : TableShuffle(comm, options.by, options.partition_column,
+                       options.partitions.value_or(static_cast<std::size_t>(comm.size())),
+                       options.memory_limit.value_or(SIZE_MAX), options.spill_directory,
+                       options.owners) {}
+
+    FARO_API TableShuffle(TableShuffle&& other) noexcept;
+    FARO_API TableShuffle& operator=(TableShuffle&& other) noexcept;
+
+    /// Destroying an unfinished shuffle fails it on every rank.
+    FARO_API ~TableShuffle();
+
+    /// Reads `stream` to its end on this thread and releases it, also when it throws. Any error,
+    /// the stream's own included, fails the shuffle. Runs the wait hook between batches.
+    FARO_API void insert(ArrowArrayStream* stream);
+
+    /// Fails the shuffle on every rank with `aborted` and this reason, unless it has finished.
+    FARO_API void abort(std::string_view reason);
+
+    /// Ends this rank's inserts, and returns when every rank's rows for it have arrived. A rank
+    /// that inserted nothing adopts the others' schema.
+    FARO_API void finish();
+
+    /// The partitions that this rank owns, ascending.
+    [[nodiscard]] FARO_API const std::vector<std::size_t>& local_partitions() const;
+
+    /// After finishing: a local partition, by source rank, then in each inserting thread's order.
+    /// The Table keeps its rows, even after release().
+    [[nodiscard]] FARO_API Table read(std::size_t partition) const;
+
+    /// After finishing: all local partitions, ascending. Coming to a released one is an error.
+    [[nodiscard]] FARO_API Table read() const;
+
+    /// Gives up a local partition. Until then it can be read again.
+    FARO_API void release(std::size_t partition);
+
+    /// Shuffle::statistics(), and "sent_rows". Any thread, at any time.
+    [[nodiscard]] FARO_API std::map<std::string, std::uint64_t> statistics() const;
+
+    class State;
+
+private:
+    FARO_API TableShuffle(Communicator& comm, std::span<const std::string> by,
+                          const std::optional<std::string>& partition_column,
+                          std::size_t partitions, std::size_t memory_limit,
+                          std::string_view spill_directory, std::span<const int> owners);
+    [[nodiscard]] State& state() const;
+
+    std::shared_ptr<State> state_;
+};
+
+/// Collective. Every rank's rows, in rank order. `next` fills its argument with this rank's next
+/// stream, or returns false. If it throws, so does this call, and the other ranks get `aborted`.
+[[nodiscard]] FARO_API Table allgather_table(Communicator& comm,
+                                             const std::function<bool(ArrowArrayStream*)>& next);
+
+/// The same for one stream, which is read and released. A rank with no rows may pass null.
+[[nodiscard]] FARO_API Table allgather_table(Communicator& comm, ArrowArrayStream* stream);
+
+}  // namespace faro
