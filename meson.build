@@ -37,7 +37,11 @@ source_include = include_directories('.', 'include')
 
 threads_dep = dependency('threads')
 fmt_dep = dependency('fmt', include_type: 'system')
+# NVTX is headers alone. They come with CUDA.
+nvtx_dep = dependency('cuda', version: '>=10', required: false).as_system()
+nvtx_dep = nvtx_dep.partial_dependency(compile_args: true, includes: true)
 core_deps = [
+  nvtx_dep,
   threads_dep,
   fmt_dep,
   dependency('dl'),

@@ -46,6 +46,8 @@ std::map<std::string, std::uint64_t> Communicator::statistics() const {
     const auto& mesh = state().exchange().mesh();
     std::map<std::string, std::uint64_t> numbers{
         {"calls", state().calls()},
+        {"shm_calls", mesh.lanes() > 0 ? state().calls() : 0},
+        {"wait_nanoseconds", state().channel().line().waited_nanoseconds.load()},
         {"shm_mailbox_bytes", mesh.bytes_sent(shm::Tier::mailbox)},
         {"shm_chunk_bytes",
          mesh.bytes_sent(shm::Tier::chunks) + mesh.bytes_sent(shm::Tier::common_chunks)},
@@ -54,6 +56,7 @@ std::map<std::string, std::uint64_t> Communicator::statistics() const {
     };
     for (const auto path : {Path::tcp, Path::ucx}) {
         const auto& traffic = state().group().traffic[static_cast<std::size_t>(path)];
+        numbers[fmt::format("{}_calls", name_of(path))] = traffic.calls.value();
         numbers[fmt::format("{}_bytes", name_of(path))] = traffic.bytes.value();
         numbers[fmt::format("{}_messages", name_of(path))] = traffic.messages.value();
     }

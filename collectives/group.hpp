@@ -58,11 +58,15 @@ public:
         auto& counters = traffic[static_cast<std::size_t>(channel.path(peer))];
         counters.bytes += bytes;
         counters.messages += 1;
+        const auto call = channel.line().call_number.load(std::memory_order_relaxed);
+        if (std::exchange(counters.last_call, call) != call) counters.calls += 1;
     }
 
     struct Traffic {
         Counter bytes;
         Counter messages;
+        Counter calls;
+        std::uint64_t last_call = 0;
     };
 
     Channel channel;

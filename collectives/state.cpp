@@ -12,7 +12,10 @@ Error in_context(std::string_view call, int rank, const Error& cause) {
 /// One thread's right to make a collective call. It also numbers the call.
 class Communicator::State::Turn {
 public:
-    Turn(State& state, Op called) : op(called), state_(state) {
+    Turn(State& state, Op called)
+        : op(called),
+          state_(state),
+          range_(state.channel().runtime().trace(), name_of(op), "call", state.calls_.value() + 1) {
         // Acquire and release hand the state over from one calling thread to the next.
         if (state.in_call_.exchange(true, std::memory_order_acquire)) refuse();
         state.calls_ += 1;
@@ -36,6 +39,7 @@ private:
     }
 
     State& state_;
+    Trace::Range range_;
 };
 
 class Communicator::State::Started final : public Request::Work {
@@ -65,6 +69,7 @@ public:
     }
 
     void wait() override {
+        const Trace::Range range(state_->channel().runtime().trace(), "wait", "call", number_);
         try {
             waiter_.wait();
         } catch (...) {

@@ -12,6 +12,7 @@ core_sources += files(
   'settings.cpp',
   'socket.cpp',
   'thread.cpp',
+  'trace.cpp',
   'units.cpp',
   'wire.cpp',
 )

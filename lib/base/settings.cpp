@@ -113,6 +113,8 @@ constexpr std::array table{
             as_bytes<&Settings::memory_limit>},
     Setting{"FARO_LOG", "warn", "", "What is written to standard error",
             "off, error, warn, info or debug", as_log_level},
+    Setting{"FARO_TRACE", "", "none", "A file for Perfetto. Each rank adds its number to the name",
+            "a path, such as trace.json", as_text<&Settings::trace>},
 };
 
 std::size_t edit_distance(std::string_view from, std::string_view to) {

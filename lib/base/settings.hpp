@@ -32,6 +32,7 @@ struct Settings {
     std::vector<std::string> interfaces;
     std::optional<std::size_t> memory_limit;
     LogLevel log = LogLevel::warn;
+    std::string trace;
     std::function<void()> on_wait;
 };
 

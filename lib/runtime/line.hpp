@@ -59,6 +59,9 @@ struct Line {
     std::atomic<const char*> call = nullptr;
     std::atomic<std::uint64_t> call_number = 0;
     std::atomic<bool> inside_call = false;
+
+    /// The time for which callers have found nothing to do, summed over threads.
+    std::atomic<std::uint64_t> waited_nanoseconds = 0;
 };
 
 }  // namespace faro

@@ -19,6 +19,7 @@ constexpr Duration longest_goodbye = 30s;
 Runtime::Runtime(Settings settings, Wiring wiring)
     : settings_(std::move(settings)),
       log_(settings_.log, wiring.rank),
+      trace_(std::make_shared<Trace>(settings_.trace, wiring.rank, log_)),
       wiring_(std::move(wiring)),
       lobby_(*wiring_.neighborhood->lobby),
       has_network_(static_cast<int>(neighbors().size()) + 1 < size()),
@@ -133,6 +134,7 @@ void Runtime::handle(Event& event) {
 }
 
 void Runtime::leave() noexcept {
+    trace_->flush();
     watcher_.stop();
     const auto held = access();
     const auto started = Clock::now();

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "lib/base/settings.hpp"
+#include "lib/base/trace.hpp"
 #include "lib/memory/heap.hpp"
 #include "lib/runtime/directory.hpp"
 #include "lib/runtime/patience.hpp"
@@ -66,6 +67,8 @@ public:
     [[nodiscard]] int size() const noexcept { return static_cast<int>(wiring_.hosts.size()); }
     [[nodiscard]] const Settings& settings() const noexcept { return settings_; }
     [[nodiscard]] const Log& log() const noexcept { return log_; }
+    [[nodiscard]] Trace& trace() const noexcept { return *trace_; }
+    [[nodiscard]] const std::shared_ptr<Trace>& shared_trace() const noexcept { return trace_; }
     [[nodiscard]] const Machine& machine() const noexcept { return wiring_.machine; }
     [[nodiscard]] int machine_ranks() const noexcept { return wiring_.machine_ranks; }
     [[nodiscard]] bool has_rdma() const noexcept { return wiring_.has_rdma; }
@@ -113,6 +116,7 @@ private:
 
     Settings settings_;
     Log log_;
+    std::shared_ptr<Trace> trace_;
     Wiring wiring_;
     shm::Lobby& lobby_;
     bool has_network_;

@@ -24,6 +24,7 @@ void Waiter::wait() {
     } catch (...) {
         give_up();
     }
+    if (waited_ > 0s) count_waiting();
     if (channel_.spans_hosts() && channel_.runtime().worker().has_tasks()) {
         channel_.runtime().hand_network_back();
     }
@@ -56,6 +57,7 @@ void Waiter::wait_until_done() {
     for (;;) {
         const auto idle = now - idle_since;
         const bool spinning = progress == Progress::moved || idle < patience.spin_time();
+        const auto before = now;
         if (!spinning && yields >= patience.yields()) {
             yields = INT_MAX;
             progress = sleep(std::min(next_hook, vigil_->next_check()));
@@ -63,12 +65,15 @@ void Waiter::wait_until_done() {
             if (!spinning) {
                 sched_yield();
                 ++yields;
-                patience.note_yield(Clock::now() - now);
+                const auto back = Clock::now();
+                patience.note_yield(back - now);
+                waited_ += back - now;
             }
             progress = spin();
         }
         if (progress == Progress::done) return;
         now = Clock::now();
+        if (spinning && progress == Progress::idle) waited_ += now - before;
         if (progress == Progress::moved) {
             idle_since = now;
             yields = 0;
@@ -123,6 +128,9 @@ Progress Waiter::spin() {
 Progress Waiter::supervise(Instant now) {
     if (now < vigil_->next_check()) return Progress::idle;
     if (doomed()) throw Error(channel_.failure());
+    count_waiting();
+    // A job that hangs is usually killed, and its trace should show where.
+    channel_.runtime().trace().flush();
     const auto absence = vigil_->check(work_, now);
     if (!absence || mode_ == Mode::despite_failure) return Progress::idle;
     const auto progress = work_.advance();
@@ -137,16 +145,24 @@ Progress Waiter::supervise(Instant now) {
 Progress Waiter::sleep(Instant until) {
     auto& runtime = channel_.runtime();
     const auto ticket = runtime.bell().listen(shm::Bell::letters | shm::Bell::news);
-    runtime.catch_up();
-    if (doomed()) return step();
+    // In either mode, since asking also takes in the mail that rang before the ticket.
+    if (channel_.failed() && mode_ == Mode::normal) return step();
     if (const auto progress = work_.advance(); progress != Progress::idle) return progress;
     runtime.hand_network_back();
     runtime.patience().note_sleep();
-    runtime.bell().sleep(ticket, until - Clock::now());
+    const auto now = Clock::now();
+    runtime.bell().sleep(ticket, until - now);
+    waited_ += Clock::now() - now;
     return work_.advance();
 }
 
+void Waiter::count_waiting() noexcept {
+    channel_.line().waited_nanoseconds.fetch_add(std::exchange(waited_, 0s) / 1ns,
+                                                 std::memory_order_relaxed);
+}
+
 void Waiter::give_up() {
+    count_waiting();
     channel_.fail(current_error());
     channel_.runtime().hand_network_back();
     try {

@@ -37,12 +37,14 @@ private:
     Progress supervise(Instant now);
     Progress sleep(Instant until);
     [[nodiscard]] bool doomed() { return mode_ == Mode::normal && channel_.failed(); }
+    void count_waiting() noexcept;
     [[noreturn]] void give_up();
 
     Channel& channel_;
     Waitable& work_;
     Mode mode_;
     std::optional<Vigil> vigil_;
+    Duration waited_{};
 };
 
 }  // namespace faro

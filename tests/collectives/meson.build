@@ -1,7 +1,21 @@
+profiler = shared_module(
+  'profiler',
+  'profiler.cpp',
+  name_prefix: '',
+  dependencies: nvtx_dep,
+  build_by_default: false,
+)
+
 suites += {
   'collectives': {
     'sources': files('bad_input_test.cpp', 'groups_test.cpp', 'huge_test.cpp', 'results_test.cpp'),
     'sanitize': '*/threads_3:Groups.*/mixed_5:*Promises*/threads_8:WaitHook.*:TwoCalls*-Huge*',
+  },
+  'trace': {
+    'sources': files('trace_test.cpp'),
+    'dependencies': [faro_dep, nvtx_dep, dependency('nlohmann_json', include_type: 'system')],
+    'depends': profiler,
+    'sanitize': 'Trace.Threads*',
   },
   'small-path': {'sources': files('small_path_test.cpp')},
   'mpi-oracle': {'sources': files('mpi_oracle_test.cpp'), 'dependencies': [faro_dep, mpi_dep]},
