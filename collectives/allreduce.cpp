@@ -73,8 +73,9 @@ void combine_received(const Plan& plan, std::span<std::byte> result) {
 
 }  // namespace
 
-void Allreduce::begin(Plan& plan, std::byte* values) {
-    rest_ = {values, plan.call.argument * plan.call.element_size};
+void Allreduce::begin(Plan& plan, const detail::Side& values) {
+    rest_ = {static_cast<std::byte*>(const_cast<void*>(values.data)),
+             values.size * plan.call.element_size};
     if (rest_.size() > most_gathered / plan.recv.size()) return collect(plan);
     step_ = Step::gather;
     plan.send[0] = rest_;

@@ -11,7 +11,7 @@ namespace faro {
 class Allreduce {
 public:
     /// Sets up the first exchange, in a plan that has its call.
-    void begin(Plan& plan, std::byte* values);
+    void begin(Plan& plan, const detail::Side& values);
 
     /// To be called after each exchange. Sets up the next, or returns false at the end.
     [[nodiscard]] bool next(Plan& plan);

@@ -5,13 +5,24 @@
 namespace faro {
 namespace {
 
+bool has_signature(const Call& call) {
+    return call.argument >> 63U != 0;
+}
+
+/// The binding that made a signature finds it in the message, and puts it into words.
+std::string name_signature(const Call& call) {
+    return fmt::format("array type {:#x}", call.argument);
+}
+
 std::string name_reduction(const Call& call) {
     constexpr std::array reductions{"sum", "min", "max"};
     constexpr std::array kinds{"?", "int", "uint", "float"};
-    return fmt::format(
-        "the {} of {} {}{} values",
-        reductions.at(static_cast<std::size_t>(call.reduce) % reductions.size()), call.argument,
-        kinds.at(static_cast<std::size_t>(call.number) % kinds.size()), 8 * call.element_size);
+    const auto* reduction =
+        reductions.at(static_cast<std::size_t>(call.reduce) % reductions.size());
+    if (has_signature(call)) return fmt::format("the {} of {}", reduction, name_signature(call));
+    return fmt::format("the {} of {} {}{} values", reduction, call.argument,
+                       kinds.at(static_cast<std::size_t>(call.number) % kinds.size()),
+                       8 * call.element_size);
 }
 
 }  // namespace
@@ -27,7 +38,12 @@ void calls_differ(int rank, const Call& ours, int peer, const shm::Stamp& stamp)
         blame(peer, code, "rank {} wants {}, but rank {} wants {}", peer, name_reduction(theirs),
               rank, name_reduction(ours));
     }
-    if (theirs.argument != ours.argument) {
+    if (has_signature(theirs) != has_signature(ours)) {
+        if (theirs.element_size == ours.element_size) return;
+    } else if (has_signature(ours)) {
+        blame(peer, code, "rank {} passed {}, but rank {} passed {}", peer, name_signature(theirs),
+              rank, name_signature(ours));
+    } else if (theirs.argument != ours.argument) {
         blame(peer, code, "rank {} named root {}, but rank {} named root {}", peer, theirs.argument,
               rank, ours.argument);
     }

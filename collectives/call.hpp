@@ -43,14 +43,16 @@ struct Call {
     Reduce reduce = Reduce::sum;
     detail::NumberKind number = detail::NumberKind::none;
     std::uint32_t element_size = 0;
-    /// A broadcast's root, or an allreduce's number of elements.
+    /// A broadcast's root, or an allreduce's number of elements, unless a signature stands for
+    /// them.
     std::uint64_t argument = 0;
 
     [[nodiscard]] shm::Stamp stamp() const noexcept { return std::bit_cast<shm::Stamp>(*this); }
 };
 
-/// These throw `mismatch`, with both ranks and both values.
-[[noreturn]] void calls_differ(int rank, const Call& ours, int peer, const shm::Stamp& stamp);
+/// These throw `mismatch`, with both ranks and both values. The first lets it pass if only one of
+/// the calls has a signature, so that a job may mix languages.
+void calls_differ(int rank, const Call& ours, int peer, const shm::Stamp& stamp);
 [[noreturn]] void sizes_differ(int rank, const Call& call, std::size_t expected, int peer,
                                std::size_t sent);
 

@@ -15,10 +15,7 @@ public:
         number_ = number;
         begun_ = false;
         plan_.lay_out(op, arguments, infer);
-        if (op == Op::allreduce) {
-            allreduce_.begin(plan_,
-                             static_cast<std::byte*>(const_cast<void*>(arguments.recv.data)));
-        }
+        if (op == Op::allreduce) allreduce_.begin(plan_, arguments.recv);
     }
 
     /// The group's exchange belongs to this operation from the first call until it is done.

@@ -149,11 +149,15 @@ void Plan::lay_out(Op op, const detail::Arguments& arguments, bool infer) {
                 fail(invalid, "reduce is {}, but must be sum, min or max",
                      static_cast<int>(arguments.reduce));
             }
-            call.argument = into.size;
+            call.argument = arguments.signature != 0 ? arguments.signature : into.size;
             return;
     }
+    if (arguments.signature != 0) call.argument = arguments.signature;
     bytes_touched = sent.bytes + (infer ? sent.bytes : received.bytes);
-    if (infer) return;
+    if (infer) {
+        room_ = {bytes_of(into), into.size * element_size};
+        return;
+    }
     if (!received.ascending || overlap({bytes_of(from), from.size * element_size},
                                        {bytes_of(into), into.size * element_size})) {
         check_overlaps(arguments, received.ascending);
@@ -194,12 +198,18 @@ void Plan::place(std::span<const std::size_t> sizes) {
     std::size_t total = 0;
     for (const auto bytes : sizes)
         total = bytes < PTRDIFF_MAX - total ? total + bytes : PTRDIFF_MAX;
-    memory = {std::aligned_alloc(alignment, (total / alignment + 1) * alignment), std::free};
-    if (!memory) {
-        fail(ErrorCode::out_of_resources, "cannot allocate the {} that the ranks sent",
-             format_bytes(total));
+    auto* next = room_.data();
+    if (next == nullptr) {
+        memory = {std::aligned_alloc(alignment, (total / alignment + 1) * alignment), std::free};
+        next = static_cast<std::byte*>(memory.get());
+        if (next == nullptr) {
+            fail(ErrorCode::out_of_resources, "cannot allocate the {} that the ranks sent",
+                 format_bytes(total));
+        }
+    } else if (total > room_.size()) {
+        fail(invalid, "the ranks sent rank {} {} elements, but it has room for {}", rank,
+             total / call.element_size, room_.size() / call.element_size);
     }
-    auto* next = static_cast<std::byte*>(memory.get());
     for (std::size_t peer = 0; peer < sizes.size(); ++peer) {
         recv[peer] = {next, sizes[peer]};
         next += sizes[peer];

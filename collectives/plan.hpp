@@ -10,10 +10,10 @@ struct Plan {
         : rank(own_rank), send(static_cast<std::size_t>(size)), recv(send.size()) {}
 
     /// Checks a caller's arguments and fills in everything below. Throws before any byte moves.
-    /// With `infer`, the arguments' receive side is ignored. An allreduce gets only its `call`.
+    /// With `infer`, the receive side is only room to use. An allreduce gets only its `call`.
     void lay_out(Op op, const detail::Arguments& arguments, bool infer);
 
-    /// For a plan that infers: allocates `memory` and divides it into `recv`.
+    /// For a plan that infers: divides the caller's room, or else new `memory`, into `recv`.
     void place(std::span<const std::size_t> sizes);
 
     [[nodiscard]] ByteView block_for(int peer) const noexcept {
@@ -40,6 +40,7 @@ struct Plan {
 private:
     void check_overlaps(const detail::Arguments& arguments, bool ascending);
 
+    std::span<std::byte> room_;
     /// Kept, so that checking allocates only once.
     std::vector<int> by_address_;
 };

@@ -87,7 +87,12 @@ struct Arguments {
     std::size_t element_size = 1;
     Side send{};
     Side recv{};
+    /// 0, or a binding's code for an array's type and shape, with the top bit set. Ranks compare it
+    /// instead of the root or the number of elements, so it must stand for those too.
+    std::uint64_t signature = 0;
 };
+
+struct Untyped;
 
 template <class R>
 Side side(R& range, Counts counts = {}) {

@@ -237,6 +237,7 @@ public:
 
 private:
     friend class Shuffle;
+    friend struct detail::Untyped;
 
     explicit Communicator(std::shared_ptr<State> state) noexcept;
     [[nodiscard]] State& state() const;
@@ -266,6 +267,21 @@ private:
     }
 
     std::shared_ptr<State> state_;
+};
+
+/// For bindings, which learn the size of an element only at run time.
+struct detail::Untyped {
+    template <class... OnStream>
+    static void run(Communicator& comm, const Arguments& arguments, OnStream... stream) {
+        comm.run(arguments, stream...);
+    }
+
+    /// Infers the counts. Fills `arguments.recv` if that is not null, else the memory it returns.
+    template <class... OnStream>
+    static std::shared_ptr<void> receive(Communicator& comm, const Arguments& arguments,
+                                         std::vector<std::size_t>& counts, OnStream... stream) {
+        return comm.receive_bytes(arguments, counts, stream...);
+    }
 };
 
 }  // namespace faro
