@@ -91,7 +91,7 @@ TEST(Trace, ABadPathFailsStartUpOnEveryRank) {
     run_processes({}, [](Process& self) {
         const auto options = Options{}.set("trace", self.rank() == 1 ? "/no/such/run.json" : "");
         EXPECT_THAT(error_of([&] { std::ignore = join(self, options); }),
-                    Is(ErrorCode::system, "/no/such/run.rank1.json (FARO_TRACE)", 1));
+                    Is(ErrorCode::system, "/no/such/run.rank1.json .FARO_TRACE", 1));
     });
 }
 
