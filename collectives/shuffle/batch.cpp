@@ -62,16 +62,21 @@ void write_index(std::span<const Entry> entries, Run* index) noexcept {
 }  // namespace
 
 std::vector<Consignment> Batch::seal(const Placement& placement, std::uint32_t lane) {
+    return consign(sort({entries(), count_}, {entries() + count_, count_}, placement.partitions()),
+                   memory_.data(), placement, lane);
+}
+
+std::vector<Consignment> consign(std::span<const Entry> entries, const std::byte* source,
+                                 const Placement& placement, std::uint32_t lane) {
     std::vector<Consignment> parcels;
-    auto rest = sort({entries(), count_}, {entries() + count_, count_}, placement.partitions());
-    while (!rest.empty()) {
+    for (auto rest = entries; !rest.empty();) {
         const auto rank = placement.owner_at(rest.front().position);
         const auto owned = placement.positions_of(rank);
         const auto end = std::partition_point(rest.begin(), rest.end(), [&](const Entry& entry) {
             return owned.has(entry.position);
         });
         const std::span<const Entry> theirs(rest.begin(), end);
-        parcels.push_back({rank, measure(theirs, lane), memory_.data(), theirs});
+        parcels.push_back({rank, measure(theirs, lane), source, theirs});
         rest = rest.subspan(theirs.size());
     }
     return parcels;
@@ -86,11 +91,11 @@ void Consignment::pack(std::byte* target) const noexcept {
         std::uint32_t bytes = 0;
         for (const auto entry : entries) {
             *offset++ = bytes;
-            copy_record(target + bytes, batch + entry.offset, entry.size);
+            if (batch != nullptr) copy_record(target + bytes, batch + entry.offset, entry.size);
             bytes += entry.size;
         }
         *offset = bytes;
-    } else {
+    } else if (batch != nullptr) {
         auto* next = target;
         for (const auto& entry : entries) {
             copy_record(next, batch + entry.offset, common_size);

@@ -1,29 +1,33 @@
 // Where inserted records wait until they are sealed into parcels.
 #pragma once
 
+#include "collectives/shuffle/author.hpp"
 #include "collectives/shuffle/parcel.hpp"
-#include "lib/base/wire.hpp"
 
 namespace faro::shuffle {
-
-/// A staged record, which lies at `offset` in its batch.
-struct Entry {
-    Position position;
-    std::uint32_t offset;
-    std::uint32_t size;
-};
 
 /// A parcel that is yet to be written, so that it can be written once, in its final place.
 struct Consignment {
     int rank = 0;
     Shape shape;
-    /// The batch's memory, or a fragment's bytes.
+    /// The batch's memory, or a fragment's bytes. Null if an Author writes the records.
     const std::byte* source = nullptr;
     std::span<const Entry> entries;
 
     /// Writes shape.bytes() bytes at `target`, which is aligned for a Run. Not for fragments.
+    /// With no `source`, leaves out the records.
     void pack(std::byte* target) const noexcept;
+
+    /// What it takes of the memory in which remote parcels are packed. An author gets whole lines.
+    [[nodiscard]] std::size_t packing_bytes() const noexcept {
+        return source != nullptr ? shape.bytes() : (shape.bytes() + 63) / 64 * 64;
+    }
 };
+
+/// A parcel for each rank that has some of `entries`, which ascend by position.
+[[nodiscard]] std::vector<Consignment> consign(std::span<const Entry> entries,
+                                               const std::byte* source, const Placement& placement,
+                                               std::uint32_t lane);
 
 /// For a short record, a call to memcpy costs more than the copy.
 inline void copy_record(std::byte* to, const std::byte* from, std::size_t size) noexcept {

@@ -1,5 +1,6 @@
 #include "collectives/shuffle/delivery.hpp"
 
+#include <sched.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -10,6 +11,10 @@ namespace {
 
 /// A long fragment is copied in steps, so that a failure or the wait hook is not kept waiting.
 constexpr std::size_t copy_step = 4 * MiB;
+
+/// Each call of an author is a pass over its source, some milliseconds for a large one, whereas a
+/// receiver that has room grants it within tens of microseconds.
+constexpr Duration longest_linger = 1ms;
 
 /// Maps pages that are about to be written with one call, rather than with a fault for each. Linux
 /// before 5.14 refuses, and then takes the faults.
@@ -25,10 +30,10 @@ void map_pages(std::byte* data, std::size_t bytes) noexcept {
 }  // namespace
 
 Delivery::Delivery(Channel& channel, Inbox& inbox, std::vector<Consignment> parcels,
-                   std::byte* packing)
+                   std::byte* packing, const Author* author)
     : channel_(channel),
       inbox_(inbox),
-      packing_(packing),
+      author_(author),
       legs_(parcels.size()),
       unfinished_(parcels.size()) {
     for (std::size_t turn = 0; turn < legs_.size(); ++turn) {
@@ -37,6 +42,10 @@ Delivery::Delivery(Channel& channel, Inbox& inbox, std::vector<Consignment> parc
         auto& leg = legs_[index];
         leg.parcel = parcels[index];
         if (leg.parcel.rank != channel.rank()) {
+            leg.remote = channel.path(leg.parcel.rank) != Path::shm;
+            if (leg.remote && !leg.parcel.shape.is_fragment()) {
+                leg.target = std::exchange(packing, packing + leg.parcel.packing_bytes());
+            }
             notify(Note::Step::ask, leg.parcel);
             continue;
         }
@@ -57,9 +66,14 @@ Progress Delivery::advance() {
     if (unfinished_ == 0) return Progress::done;
     // The ranks that this one waits for may be waiting for it.
     bool moved = inbox_.serve();
-    if (const auto grant = channel_.take(subject(Kind::grant, legs_.front().parcel.shape.lane))) {
+    const auto grants = subject(Kind::grant, legs_.front().parcel.shape.lane);
+    while (const auto grant = channel_.take(grants)) {
         use_grant(*grant);
         moved = true;
+    }
+    if (author_ != nullptr && !under_way_.empty()) {
+        if (linger()) return Progress::moved;
+        call_author();
     }
     for (auto* leg : under_way_) moved |= step(*leg);
     unfinished_ -= std::erase_if(under_way_, [](const Leg* leg) { return leg->done; });
@@ -83,41 +97,66 @@ void Delivery::use_grant(const Message& grant) {
               "{} broke the shuffle's protocol: it granted room unasked",
               channel_.name(grant.rank));
     }
-    const auto& parcel = leg->parcel;
-    const auto bytes = parcel.shape.bytes();
-    if (channel_.path(grant.rank) == Path::shm) {
+    if (!leg->remote) {
         auto& segment = channel_.runtime().segment_of(channel_.peers()[grant.rank]);
-        leg->target = segment.at(Reader(grant.bytes).get<std::uint64_t>(), bytes);
-    } else {
-        const auto* data = parcel.source;
-        if (!parcel.shape.is_fragment()) {
-            parcel.pack(packing_);
-            data = std::exchange(packing_, packing_ + bytes);
-        }
-        channel_.start(leg->transfer, grant.rank, subject(Kind::parcel, parcel.shape.lane),
-                       {data, bytes});
+        leg->target =
+            segment.at(Reader(grant.bytes).get<std::uint64_t>(), leg->parcel.shape.bytes());
     }
     leg->granted = true;
     under_way_.push_back(&*leg);
 }
 
+/// Whether to wait a moment longer for the grants of this host, so that one pass fills them all.
+bool Delivery::linger() {
+    const auto now = Clock::now();
+    if (!linger_until_) linger_until_ = now + longest_linger;
+    const auto placed = [](const Leg& leg) { return leg.target != nullptr; };
+    if (now >= *linger_until_ || std::ranges::all_of(legs_, placed)) return false;
+    sched_yield();
+    return true;
+}
+
+void Delivery::call_author() {
+    std::vector<Plot> plots;
+    for (auto& leg : legs_) {
+        if (leg.target == nullptr || leg.written > 0) continue;
+        write_some(leg);
+        plots.push_back({leg.parcel.entries, leg.target});
+    }
+    if (!plots.empty()) (*author_)(plots);
+}
+
+void Delivery::write_some(Leg& leg) {
+    const auto& parcel = leg.parcel;
+    const auto rest = parcel.shape.bytes() - leg.written;
+    const auto bytes = parcel.shape.is_fragment() ? std::min(copy_step, rest) : rest;
+    if (!leg.remote) map_pages(leg.target + leg.written, bytes);
+    if (parcel.shape.is_fragment()) {
+        std::memcpy(leg.target + leg.written, parcel.source + leg.written, bytes);
+    } else {
+        parcel.pack(leg.target);
+    }
+    leg.written += bytes;
+}
+
 bool Delivery::step(Leg& leg) {
     const auto& parcel = leg.parcel;
-    if (leg.target == nullptr) {
+    const auto bytes = parcel.shape.bytes();
+    if (leg.target != nullptr && leg.written < bytes) {
+        write_some(leg);
+        if (leg.written < bytes) return true;
+    }
+    if (leg.remote) {
+        if (!std::exchange(leg.started, true)) {
+            channel_.start(leg.transfer, parcel.rank, subject(Kind::parcel, parcel.shape.lane),
+                           {leg.target != nullptr ? leg.target : parcel.source, bytes});
+            return true;
+        }
         if (leg.transfer.is(Transfer::State::active)) return false;
         if (leg.transfer.is(Transfer::State::failed)) {
             blame(parcel.rank, ErrorCode::peer_lost, "a parcel for {} was cut short",
                   channel_.name(parcel.rank));
         }
-    } else if (parcel.shape.is_fragment()) {
-        const auto bytes = std::min(copy_step, parcel.shape.bytes() - leg.written);
-        map_pages(leg.target + leg.written, bytes);
-        std::memcpy(leg.target + leg.written, parcel.source + leg.written, bytes);
-        leg.written += bytes;
-        if (leg.written < parcel.shape.bytes()) return true;
-    } else {
-        map_pages(leg.target, parcel.shape.bytes());
-        parcel.pack(leg.target);
     }
 
     if (parcel.rank == channel_.rank()) {

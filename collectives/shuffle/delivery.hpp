@@ -6,12 +6,15 @@
 
 namespace faro::shuffle {
 
-/// Asks every receiver at once, and fills each grant as it comes. It never holds one grant while
-/// waiting for another, so receivers that are short of room cannot deadlock through it.
+/// Asks every receiver at once, and fills each grant as it comes. It holds one grant for no more
+/// than a moment while waiting for another, so receivers that are short of room cannot deadlock
+/// through it.
 class Delivery final : public Waitable {
 public:
     /// `parcels` go to different ranks, ascending. Remote ones are packed in `packing`.
-    Delivery(Channel& channel, Inbox& inbox, std::vector<Consignment> parcels, std::byte* packing);
+    /// `author`, if any, writes the records of them all.
+    Delivery(Channel& channel, Inbox& inbox, std::vector<Consignment> parcels, std::byte* packing,
+             const Author* author = nullptr);
     Delivery(const Delivery&) = delete;
     Delivery& operator=(const Delivery&) = delete;
 
@@ -26,20 +29,27 @@ private:
     struct Leg {
         Consignment parcel;
         bool granted = false;
+        bool started = false;
         bool done = false;
-        /// For this host: the granted memory, and how much of it is written.
+        /// Reached over the network, and so packed here first.
+        bool remote = false;
+        /// Where the parcel is written, once that is known, and how much of it is.
         std::byte* target = nullptr;
         std::size_t written = 0;
         Transfer transfer;
     };
 
     void use_grant(const Message& grant);
+    [[nodiscard]] bool linger();
+    void call_author();
     [[nodiscard]] bool step(Leg& leg);
+    void write_some(Leg& leg);
     void notify(Note::Step step, const Consignment& parcel);
 
     Channel& channel_;
     Inbox& inbox_;
-    std::byte* packing_;
+    const Author* author_;
+    std::optional<Instant> linger_until_;
     std::vector<Leg> legs_;
     std::vector<Leg*> under_way_;
     std::size_t unfinished_;

@@ -23,16 +23,29 @@ bool Outbox::insert(Position position, ByteView record) {
     auto& lane = choose_lane();
     const Turn turn(*this, lane);
     if (stage(lane, position, record)) return true;
-    if (closed_.load()) return false;
-    if (channel_.failed()) throw Error(channel_.failure());
-    // Also ahead of a large record, which must not overtake those inserted before it.
-    deliver(lane, lane.batch.seal(placement_, number_of(lane)));
+    if (!flush(lane)) return false;
     if (record.size() > sizes_.longest_staged) {
-        send_fragments(lane, position, record);
+        send_fragments(lane, position, record.size(), record);
         return true;
     }
     grow(lane, record.size());
     return stage(lane, position, record);
+}
+
+bool Outbox::place(std::span<const Entry> entries, const Author& author, std::byte* packing) {
+    auto& lane = choose_lane();
+    const Turn turn(*this, lane);
+    if (!flush(lane)) return false;
+    deliver(lane, consign(entries, nullptr, placement_, number_of(lane)), packing, &author);
+    return true;
+}
+
+bool Outbox::dictate(Position position, std::size_t bytes, const Dictation& dictation) {
+    auto& lane = choose_lane();
+    const Turn turn(*this, lane);
+    if (!flush(lane)) return false;
+    dictation([&](ByteView part) { send_fragments(lane, position, bytes, part); });
+    return true;
 }
 
 void Outbox::close() {
@@ -136,10 +149,21 @@ void Outbox::queue_for(Lane& lane) {
     Waiter(channel_, queue).wait();
 }
 
-void Outbox::send_fragments(Lane& lane, Position position, ByteView record) {
-    for (auto rest = record; !rest.empty();) {
+/// Sends what is staged, which later records must not overtake. False once closed.
+bool Outbox::flush(Lane& lane) {
+    if (closed_.load()) return false;
+    if (channel_.failed()) throw Error(channel_.failure());
+    auto parcels = lane.batch.seal(placement_, number_of(lane));
+    // Only the count is reset, so the records stay in place for the delivery.
+    lane.batch.clear();
+    deliver(lane, std::move(parcels), lane.memory.data() + lane.batch.capacity());
+    return true;
+}
+
+void Outbox::send_fragments(Lane& lane, Position position, std::size_t whole_bytes, ByteView part) {
+    for (auto rest = part; !rest.empty();) {
         const auto bytes = static_cast<std::uint32_t>(std::min(rest.size(), sizes_.fragment));
-        const Shape shape{.whole_bytes = record.size(),
+        const Shape shape{.whole_bytes = whole_bytes,
                           .position = position,
                           .lane = number_of(lane),
                           .data_bytes = bytes,
@@ -161,13 +185,11 @@ void Outbox::grow(Lane& lane, std::size_t record_bytes) {
     lane.batch = Batch({lane.memory.data(), capacity});
 }
 
-void Outbox::deliver(Lane& lane, std::vector<Consignment> parcels) {
+void Outbox::deliver(Lane& lane, std::vector<Consignment> parcels, std::byte* packing,
+                     const Author* author) {
     if (parcels.empty()) return;
     count(parcels);
-    // Only the count is reset, so the records stay in place for the delivery.
-    lane.batch.clear();
-    Delivery delivery(channel_, inbox_, std::move(parcels),
-                      lane.memory.data() + lane.batch.capacity());
+    Delivery delivery(channel_, inbox_, std::move(parcels), packing, author);
     // If the wait throws, the failure wakes the threads that queue for this lane.
     lane.sending.store(true);
     Waiter(channel_, delivery).wait();

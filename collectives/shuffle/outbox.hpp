@@ -26,6 +26,17 @@ public:
     /// False once closed. If it throws, a record may be lost, so the shuffle must fail.
     [[nodiscard]] bool insert(Position position, ByteView record);
 
+    /// As insert(), for records that `author` writes in their final place. `entries` ascend by
+    /// position. With 12 bytes for each and 72 for each rank, they fit in Sizes::fragment, and in
+    /// `packing` if any rank is remote.
+    [[nodiscard]] bool place(std::span<const Entry> entries, const Author& author,
+                             std::byte* packing);
+
+    /// As insert(), for a record of `bytes`, at least one, that is nowhere in one piece.
+    [[nodiscard]] bool dictate(Position position, std::size_t bytes, const Dictation& dictation);
+
+    [[nodiscard]] bool any_remote() const noexcept { return any_remote_; }
+
     /// Waits for inserts that have begun, refuses later ones, and leaves the rest to drain().
     void close();
 
@@ -92,9 +103,11 @@ private:
     [[nodiscard]] std::uint32_t number_of(const Lane& lane) const noexcept;
     void queue_for(Lane& lane);
 
-    void send_fragments(Lane& lane, Position position, ByteView record);
+    [[nodiscard]] bool flush(Lane& lane);
+    void send_fragments(Lane& lane, Position position, std::size_t whole_bytes, ByteView part);
     void grow(Lane& lane, std::size_t record_bytes);
-    void deliver(Lane& lane, std::vector<Consignment> parcels);
+    void deliver(Lane& lane, std::vector<Consignment> parcels, std::byte* packing = nullptr,
+                 const Author* author = nullptr);
     void count(const std::vector<Consignment>& parcels);
 
     Channel& channel_;

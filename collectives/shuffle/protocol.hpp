@@ -23,6 +23,8 @@ enum class Kind : std::uint8_t {
     grant,
     /// Numbered by lane. The Transfer of a parcel to a remote rank.
     parcel,
+    /// A table shuffle's schema, sent ahead so that a mismatch shows early.
+    schema,
 };
 
 struct Note {

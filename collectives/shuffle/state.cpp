@@ -25,11 +25,12 @@ shuffle::Terms agree(Communicator::State& group, const shuffle::Proposal& mine) 
 }  // namespace
 
 Shuffle::State::State(Communicator::State& group, std::size_t partitions, std::size_t memory_limit,
-                      std::string_view /*spill_directory*/, std::span<const int> owners)
+                      std::string_view /*spill_directory*/, std::span<const int> owners,
+                      std::string_view purpose)
     : group_(group.shared_from_this()),
       channel_(group.channel().shared_runtime(), group.channel().peers(), &group.channel()),
       account_(std::make_shared<Account>(group.budget(), memory_limit)),
-      terms_(agree(group, {partitions, owners, account_->limit(), channel_.address()})),
+      terms_(agree(group, {partitions, owners, account_->limit(), channel_.address(), purpose})),
       owned_(terms_.placement.positions_of(channel_.rank())),
       store_(*account_, owned_),
       inbox_(channel_, *account_, store_, owned_),

@@ -11,7 +11,8 @@ namespace faro {
 class Shuffle::State final : Task, public Waitable {
 public:
     State(Communicator::State& group, std::size_t partitions, std::size_t memory_limit,
-          std::string_view spill_directory, std::span<const int> owners);
+          std::string_view spill_directory, std::span<const int> owners,
+          std::string_view purpose = {});
     State(const State&) = delete;
     State& operator=(const State&) = delete;
     ~State();
@@ -41,6 +42,16 @@ public:
     [[nodiscard]] Channel& channel() noexcept { return channel_; }
     [[nodiscard]] bool forked() const noexcept { return birthplace_.forked(); }
 
+    // For a table shuffle, which writes its records in place.
+    [[nodiscard]] const shuffle::Terms& terms() const noexcept { return terms_; }
+    [[nodiscard]] shuffle::Outbox& outbox() noexcept { return outbox_; }
+    /// Memory that counts against the limit, for as long as the caller keeps the block.
+    [[nodiscard]] Block take_memory(std::size_t bytes) {
+        return account_->take(bytes, channel_.rank());
+    }
+    /// For a catch block: fails the shuffle, and throws its first cause in context.
+    [[noreturn]] void fail_and_throw();
+
     Progress advance() override;
     [[nodiscard]] std::vector<int> awaited() override;
     [[nodiscard]] std::string name() override { return "shuffle finish"; }
@@ -48,7 +59,6 @@ public:
 private:
     Progress work() noexcept override;
     void abandon() noexcept;
-    [[noreturn]] void fail_and_throw();
     [[noreturn]] void throw_failure();
     [[gnu::cold]] void insert_slowly(std::size_t partition, ByteView record);
     [[noreturn]] void refuse(std::string_view call, const std::string& reason) const;

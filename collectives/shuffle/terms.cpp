@@ -20,7 +20,7 @@ struct Offer {
 
 /// Completes "rank 2 ...", or is empty.
 std::string find_fault(const Proposal& proposal, int ranks) {
-    const auto& [partitions, owners, limit, address] = proposal;
+    const auto& [partitions, owners, limit, address, purpose] = proposal;
     if (partitions == 0 || partitions > most_partitions) {
         return fmt::format("set partitions to {}, but it must be from 1 to {}", partitions,
                            most_partitions);
@@ -72,6 +72,16 @@ Secret digest(std::span<const int> owners, int ranks) {
           partition, owner_of(partition, ours, ranks), owner_of(partition, theirs, ranks), other);
 }
 
+Placement make_placement(const Proposal& mine, int ranks) {
+    if (mine.purpose.empty()) return {mine.partitions, ranks, mine.owners};
+    const auto partitions = mine.partitions + ranks;
+    std::vector owners(mine.owners.begin(), mine.owners.end());
+    while (!owners.empty() && owners.size() < partitions) {
+        owners.push_back(owner_of(owners.size(), {}, ranks));
+    }
+    return {partitions, ranks, owners};
+}
+
 }  // namespace
 
 Sizes Sizes::plan(std::size_t limit, int ranks) noexcept {
@@ -88,22 +98,31 @@ Sizes Sizes::plan(std::size_t limit, int ranks) noexcept {
 Terms Terms::agree(const Proposal& mine, int rank, int ranks, const SwapBlobs& swap_blobs) {
     const auto my_fault = find_fault(mine, ranks);
     const Offer my_offer{mine.partitions, mine.limit, mine.address, digest(mine.owners, ranks)};
-    const auto blobs = swap_blobs(Writer().put(my_offer).put_text(my_fault).blob());
+    const auto blobs =
+        swap_blobs(Writer().put(my_offer).put_text(my_fault).put_text(mine.purpose).blob());
     if (!my_fault.empty()) blame(rank, ErrorCode::invalid_argument, "rank {} {}", rank, my_fault);
 
     std::vector<Offer> offers;
+    std::vector<std::string> purposes;
     for (int other = 0; other < ranks; ++other) {
         Reader reader(blobs[other]);
         offers.push_back(reader.get<Offer>());
         if (const auto fault = reader.get_text(); !fault.empty()) {
             blame(other, ErrorCode::invalid_argument, "rank {} {}", other, fault);
         }
+        const auto purpose = reader.get_text();
+        purposes.push_back(purpose.empty() ? "records" : purpose);
     }
 
     std::vector<std::uint64_t> addresses;
     std::size_t limit = mine.limit;
     for (int other = 0; other < ranks; ++other) {
         const auto& offer = offers[other];
+        if (purposes[other] != purposes[0]) {
+            blame(other, ErrorCode::mismatch,
+                  "rank 0 shuffles {}, but rank {} {}; every rank must do the same", purposes[0],
+                  other, purposes[other]);
+        }
         if (offer.partitions != offers[0].partitions) {
             blame(other, ErrorCode::mismatch,
                   "partitions is {} on rank 0, but {} on rank {}; every rank must give the same",
@@ -115,7 +134,7 @@ Terms Terms::agree(const Proposal& mine, int rank, int ranks, const SwapBlobs& s
         addresses.push_back(offer.address);
         limit = std::min(limit, offer.limit);
     }
-    return {{mine.partitions, ranks, mine.owners}, Sizes::plan(limit, ranks), std::move(addresses)};
+    return {make_placement(mine, ranks), Sizes::plan(limit, ranks), std::move(addresses)};
 }
 
 }  // namespace faro::shuffle

@@ -32,6 +32,9 @@ struct Proposal {
     /// The lower of memory_limit and the budget's.
     std::size_t limit = 0;
     std::uint64_t address = 0;
+    /// Empty for records. A table shuffle names its keys here, and gets one more partition for each
+    /// rank, in which the ranks leave notes for it: that of the last Position which the rank owns.
+    std::string_view purpose{};
 };
 
 struct Terms {
