@@ -1,12 +1,12 @@
 #include "lib/transport/shm/door.hpp"
 
+#include "lib/transport/shm/hatch.hpp"
+
 #include <poll.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstring>
 
 namespace faro::shm {
 namespace {
@@ -37,42 +37,14 @@ private:
     std::map<Secret, std::shared_ptr<Segment>> segments_;
 };
 
-/// Calls bind or connect with a name in the abstract namespace, which leaves no file behind.
-template <class Call>
-bool with_address(Call call, const Descriptor& socket, const Secret& name) {
-    const auto text = "faro-" + to_hex(std::span(name).first(16));
-    sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
-    text.copy(address.sun_path + 1, text.size());
-    const auto length = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + text.size());
-    return call(socket.get(), reinterpret_cast<const sockaddr*>(&address), length) == 0;
-}
-
-Descriptor open_socket() {
-    return Descriptor::open("open a socket to a local rank", [] {
-        return socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    });
-}
-
-/// One byte, with room for a descriptor.
-struct Parcel {
-    char byte = 0;
-    iovec data{&byte, 1};
-    alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
-    msghdr header{nullptr, 0, &data, 1, control.data(), control.size(), 0};
-};
-
 [[noreturn]] void hung_up(int peer) {
     blame(peer, ErrorCode::peer_lost, "rank {} died during start-up", peer);
 }
 
 void send_descriptor(int peer, const Descriptor& socket, int descriptor) {
-    Parcel parcel;
-    auto* rights = CMSG_FIRSTHDR(&parcel.header);
-    *rights = {CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
-    std::memcpy(CMSG_DATA(rights), &descriptor, sizeof descriptor);
-    if (sendmsg(socket.get(), &parcel.header, MSG_NOSIGNAL) == 1) return;
+    if (try_send_descriptor(socket, descriptor)) return;
     if (errno == EPIPE || errno == ECONNRESET) hung_up(peer);
-    fail_system("hand shared memory to a local rank", errno == ETOOMANYREFS ? EMFILE : errno);
+    fail_system("hand shared memory to a local rank");
 }
 
 Descriptor receive_descriptor(int peer, const Descriptor& socket, Instant deadline) {
@@ -81,18 +53,7 @@ Descriptor receive_descriptor(int peer, const Descriptor& socket, Instant deadli
         blame(peer, ErrorCode::timeout, "start-up timed out: rank {} never handed over its memory",
               peer);
     }
-    auto descriptor = Descriptor::try_open([&] {
-        Parcel parcel;
-        int received = -1;
-        if (recvmsg(socket.get(), &parcel.header, MSG_CMSG_CLOEXEC) != 1) {
-            errno = ECONNRESET;
-        } else if (const auto* rights = CMSG_FIRSTHDR(&parcel.header)) {
-            std::memcpy(&received, CMSG_DATA(rights), sizeof received);
-        } else {
-            errno = EMFILE;  // The kernel drops a descriptor that it has no number for.
-        }
-        return received;
-    });
+    auto descriptor = try_receive_descriptor(socket);
     if (!descriptor && errno == ECONNRESET) hung_up(peer);
     if (!descriptor) fail_system("take a local rank's shared memory");
     return descriptor;
@@ -101,10 +62,8 @@ Descriptor receive_descriptor(int peer, const Descriptor& socket, Instant deadli
 }  // namespace
 
 Door::Door(int rank, std::shared_ptr<Heap> heap, Log log)
-    : rank_(rank), heap_(std::move(heap)), log_(log), listener_(open_socket()) {
-    if (!with_address(bind, listener_, name_) || listen(listener_.get(), INT32_MAX) != 0) {
-        log_.info("cannot listen for local ranks: {}", errno_text(errno));
-    }
+    : rank_(rank), heap_(std::move(heap)), log_(log), listener_(try_open_hatch(name_)) {
+    if (!listener_) log_.info("cannot listen for local ranks: {}", errno_text(errno));
     Doors::instance().add(name_, heap_->segment());
 }
 
@@ -129,9 +88,8 @@ std::uint64_t Door::knock(std::vector<Candidate> candidates) {
             found_.neighbors[rank].segment = std::move(segment);
             found_.neighbors[rank].process = getpid();
         } else if (rank < rank_) {
-            auto socket = open_socket();
-            if (with_address(connect, socket, card.name) &&
-                send(socket.get(), name_.data(), name_.size(), MSG_NOSIGNAL) > 0) {
+            auto socket = try_knock(card.name);
+            if (socket && send(socket.get(), name_.data(), name_.size(), MSG_NOSIGNAL) > 0) {
                 admit(rank, std::move(socket), found_);
             } else {
                 log_.info("cannot share memory with rank {}: {}", rank, errno_text(errno));
@@ -142,14 +100,12 @@ std::uint64_t Door::knock(std::vector<Candidate> candidates) {
 }
 
 void Door::admit(int rank, Descriptor socket, Neighborhood& found) const {
-    ucred owner{};
-    socklen_t length = sizeof owner;
-    if (getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &owner, &length) != 0 ||
-        owner.uid != geteuid()) {
+    const auto process = process_of_same_user(socket);
+    if (!process) {
         log_.info("will not share memory with rank {}, which belongs to another user", rank);
         return;
     }
-    found.neighbors[rank].process = owner.pid;
+    found.neighbors[rank].process = *process;
     found.neighbors[rank].socket = std::move(socket);
 }
 

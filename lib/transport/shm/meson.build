@@ -1,6 +1,7 @@
 core_sources += files(
   'bell.cpp',
   'door.cpp',
+  'hatch.cpp',
   'mesh.cpp',
   'messages.cpp',
   'neighbor.cpp',

@@ -74,6 +74,12 @@ void Link::connect_early() {
     if (wiring_up_) post_flush();
 }
 
+void Link::meet(int known_as, std::string address) {
+    known_as_ = static_cast<std::uint32_t>(known_as);
+    address_ = std::move(address);
+    connect_early();
+}
+
 void Link::stir() {
     if (!std::exchange(stirred_, true)) hub_.stirred.push_back(this);
 }
@@ -129,7 +135,7 @@ void Link::post(Operation& operation, ByteView payload, std::uint32_t protocol) 
 void Link::send(Tag tag, ByteView message) {
     used_ = true;
     if (!connect()) return stir();
-    const Header header{hub_.job, hub_.rank, last_sent_ + 1, tag, 0, last_done_};
+    const Header header{hub_.job, known_as_, last_sent_ + 1, tag, 0, last_done_};
     auto at_once = for_host_bytes();
     at_once.op_attr_mask |= UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL | UCP_OP_ATTR_FIELD_FLAGS;
     at_once.flags = UCP_AM_SEND_FLAG_EAGER;
@@ -168,7 +174,7 @@ void Link::send_pieces() {
             if (bytes_in_flight_ >= window || wiring_up_ || !connect()) return;
             const Transfer& transfer = *flow.transfer;
             const Header header{
-                hub_.job,   hub_.rank, last_sent_ + 1, transfer.tag, transfer.data.size(),
+                hub_.job,   known_as_, last_sent_ + 1, transfer.tag, transfer.data.size(),
                 flow.issued};
             const auto piece = transfer.data.subspan(flow.issued, piece_length(header));
             Operation& operation = enlist(leaving_, header, &flow);

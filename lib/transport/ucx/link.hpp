@@ -46,7 +46,7 @@ struct Hub {
 class Link {
 public:
     Link(Hub& hub, int peer, std::string address)
-        : hub_(hub), peer_(peer), address_(std::move(address)) {}
+        : hub_(hub), peer_(peer), known_as_(hub.rank), address_(std::move(address)) {}
     Link(const Link&) = delete;
     Link& operator=(const Link&) = delete;
 
@@ -56,6 +56,9 @@ public:
     /// Opens the endpoint ahead of its first use. UCX 1.13 fails an assertion if a peer calls while
     /// we have no endpoint for it, and is lost before it has taken the answer.
     void connect_early();
+
+    /// Gives a link that had no address its peer, and connects early.
+    void meet(int known_as, std::string address);
 
     void send(Tag tag, ByteView message);
     void start(Transfer& transfer);
@@ -136,6 +139,8 @@ private:
 
     Hub& hub_;
     int peer_;
+    /// Our number at the peer.
+    std::uint32_t known_as_;
     std::string address_;
     ucp_ep_h endpoint_ = nullptr;
     /// From connect_early() until the peer answers. Its call may still be on the way, so the

@@ -46,7 +46,7 @@ std::uint32_t job_number(const Secret& key) {
     return Reader(sign(key, as_bytes("ucx job"))).get<std::uint32_t>();
 }
 
-class UcxTransport final : public NetworkTransport {
+class UcxTransport final : public OpenTransport {
 public:
     UcxTransport(const NetworkSetup& setup, bool for_rdma, Sink& sink)
         : hub_{sink, job_number(setup.key), static_cast<std::uint32_t>(setup.rank)},
@@ -104,6 +104,19 @@ public:
         for (std::size_t peer = 0; peer < links_.size(); ++peer) {
             if (peer != hub_.rank) links_[peer]->connect_early();
         }
+    }
+
+    void meet(int peer, int known_as, const std::string& card) override {
+        std::array cards{card_, Card::decode(card)};
+        if (cards[1].offers.empty()) fail(ErrorCode::mismatch, "a peer has no UCX transport");
+        check_segments(cards);
+        while (std::ssize(links_) <= peer) {
+            links_.push_back(std::make_unique<Link>(hub_, static_cast<int>(links_.size()), ""));
+        }
+        hub_.stirred.reserve(links_.capacity());
+        // The peer chose its offer with no card at hand but its own.
+        auto& offer = cards[1].offers[choose_offers({&cards[1], 1})[0]];
+        act(peer, [&](Link& link) { link.meet(known_as, std::move(offer.worker_address)); });
     }
 
     std::string describe() const override { return worker().describe(); }
@@ -207,7 +220,7 @@ private:
     bool armed_ = false;
 };
 
-std::unique_ptr<NetworkTransport> open(const NetworkSetup& setup, bool for_rdma, Sink& sink) {
+std::unique_ptr<OpenTransport> open(const NetworkSetup& setup, bool for_rdma, Sink& sink) {
     divert_log();
     return std::make_unique<UcxTransport>(setup, for_rdma, sink);
 }

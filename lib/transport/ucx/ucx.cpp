@@ -42,7 +42,7 @@ const UcxModule& load_as_guest() {
 
 }  // namespace
 
-std::unique_ptr<NetworkTransport> open_ucx(const NetworkSetup& setup, bool for_rdma, Sink& sink) {
+std::unique_ptr<OpenTransport> open_ucx(const NetworkSetup& setup, bool for_rdma, Sink& sink) {
     // UCX starts a thread of its own, which must not take the program's signals.
     const SignalsBlocked blocked;
     static const UcxModule& module = load_as_guest();
