@@ -81,8 +81,11 @@ subdir('collectives')
 subdir('lib')
 install_subdir('include/faro', install_dir: get_option('includedir'))
 
-subdir('integrations')
 subdir('tools')
+subdir('integrations')
+if get_option('wheel')
+  subdir_done()
+endif
 subdir('perf')
 subdir('examples')
 subdir('tests')

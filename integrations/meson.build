@@ -1,1 +1,5 @@
+subdir('python')
+if get_option('wheel')
+  subdir_done()
+endif
 subdir('mpi')

@@ -21,7 +21,8 @@ faro_lib = shared_library(
   dependencies: core_deps,
   # Fork and exit handlers point into the library, so it is never unloaded.
   link_args: '-Wl,-z,nodelete',
-  version: meson.project_version(),
+  # A wheel cannot hold the links that go with a version.
+  kwargs: get_option('wheel') ? {} : {'version': meson.project_version()},
   install: true,
 )
 faro_dep = declare_dependency(

@@ -8,6 +8,10 @@
 #   cpp_args      more compiler arguments
 #   sanitize      a gtest filter for the cases that also run in sanitizer builds
 #   alone         true if no other program may run beside it
+#
+# A folder of pytest files does likewise, and may also have `depends` and `alone`:
+#
+#   pytest_suites += {'name': {'folder': meson.current_source_dir()}}
 
 gtest_dep = dependency('gtest', main: true, include_type: 'system', required: get_option('tests'))
 gmock_dep = dependency('gmock', include_type: 'system', required: get_option('tests'))
@@ -20,6 +24,7 @@ gtest_deps = [gtest_dep, gmock_dep, fmt_dep, threads_dep]
 test_options = ['optimization=1']
 
 suites = {}
+pytest_suites = {}
 subdir('support')
 subdir('base')
 subdir('bootstrap')
@@ -32,6 +37,7 @@ subdir('tools')
 subdir('perf')
 subdir('examples')
 subdir('integrations/mpi')
+subdir('python')
 subdir('fuzz')
 
 # A program that links the core statically looks for modules beside itself.
@@ -56,6 +62,29 @@ foreach name, suite : suites
     depends: suite.get('depends', []),
     is_parallel: not suite.get('alone', false),
     env: {'UBSAN_OPTIONS': 'halt_on_error=1:print_stacktrace=1'},
+    timeout: 900,
+  )
+endforeach
+
+if sanitized or not with_python
+  subdir_done()
+elif run_command(python, '-c', 'import pytest', check: false).returncode() != 0
+  warning('The Python tests are left out: ' + python.full_path() + ' has no pytest')
+  subdir_done()
+endif
+build_root = meson.project_build_root()
+import_path = [build_root / 'integrations/python', meson.current_source_dir() / 'python']
+foreach name, suite : pytest_suites
+  test(
+    name,
+    python,
+    args: [
+      ['-m', 'pytest', '-q', suite['folder']],
+      ['-o', 'pythonpath="@0@" "@1@"'.format(import_path[0], import_path[1])],
+      '--junitxml=' + build_root / 'meson-logs' / name + '.pytest.xml',
+    ],
+    depends: [python_module, faro_command, suite.get('depends', [])],
+    is_parallel: not suite.get('alone', false),
     timeout: 900,
   )
 endforeach

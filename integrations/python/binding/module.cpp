@@ -1,0 +1,90 @@
+// The extension module's life with the interpreter: the GIL, signals and exceptions.
+#include "binding.hpp"
+
+#include <nanobind/stl/optional.h>
+
+#include <unistd.h>
+
+#include <chrono>
+
+namespace faro::python {
+namespace {
+
+/// Taking the GIL from a busy thread costs 5 ms, so a wait does it seldom.
+constexpr std::chrono::milliseconds signal_interval{50};
+
+thread_local Released* innermost = nullptr;
+
+/// During its shutdown, Python before 3.14 ends a thread that asks for the GIL by unwinding its
+/// stack, which aborts the process at the first noexcept frame. Here the thread stops instead.
+[[gnu::noinline]] void take_gil(PyThreadState* state) {
+    struct Stop {
+        bool unwinding = true;
+        ~Stop() {
+            while (unwinding) pause();
+        }
+    } stop;
+    PyEval_RestoreThread(state);
+    stop.unwinding = false;
+}
+
+nb::module_ errors() {
+    return nb::module_::import_("faro._errors");
+}
+
+void translate(const std::exception_ptr& thrown, void* /*payload*/) {
+    try {
+        std::rethrow_exception(thrown);
+    } catch (Raised& raised) {
+        raised.error.restore();
+    } catch (const Error& error) {
+        const auto made = errors().attr("from_core")(static_cast<int>(error.code()),
+                                                     nb::bytes(error.what()), error.peer());
+        PyErr_SetObject(made.type().ptr(), made.ptr());
+    }
+}
+
+}  // namespace
+
+Released::Released() noexcept
+    : state_(PyEval_SaveThread()), outer_(std::exchange(innermost, this)) {}
+
+Released::~Released() {
+    innermost = outer_;
+    take_gil(state_);
+}
+
+Reacquired::Reacquired() noexcept {
+    take_gil(innermost->state_);
+}
+
+Reacquired::~Reacquired() {
+    PyEval_SaveThread();
+}
+
+Raised::Raised(nb::python_error&& cause)
+    : std::runtime_error(nb::str(errors().attr("summary")(cause.value())).c_str()),
+      error(std::move(cause)) {}
+
+void check_signals() {
+    using Clock = std::chrono::steady_clock;
+    thread_local Clock::time_point due;
+    // A thread of faro's own, or an engine's that reads a stream, is in no call from Python.
+    if (innermost == nullptr || Clock::now() < due || PyGILState_Check() != 0) return;
+    with_gil([] {
+        if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    });
+    due = Clock::now() + signal_interval;
+}
+
+}  // namespace faro::python
+
+NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
+    using namespace faro::python;
+    // A program may exit with anything still open.
+    nb::set_leak_warnings(false);
+    nb::register_exception_translator(translate);
+    module.attr("version") = FARO_VERSION;
+    bind_communicator(module);
+    bind_shuffle(module);
+}

@@ -1,0 +1,49 @@
+"""Collective communications for arrays and Arrow tables: alltoallv, allgather and a shuffle.
+
+Every rank of a job runs the same program, under `faro run`, mpirun, srun or torchrun:
+
+    comm = faro.init()
+    total = comm.allreduce(numpy.ones(3), "sum")
+    with faro.shuffle_table(comm, table, by=["key"]) as result:
+        mine = pyarrow.table(result)
+"""
+
+from faro import _core
+from faro._communicator import Communicator
+from faro._core import Record
+from faro._errors import (
+    Aborted,
+    Error,
+    InvalidArgument,
+    Mismatch,
+    OutOfResources,
+    PeerLost,
+    System,
+    Timeout,
+    Unsupported,
+)
+from faro._join import for_threads, init
+from faro._shuffle import Shuffle
+
+__version__ = _core.version
+
+__all__ = [
+    "Aborted",
+    "Communicator",
+    "Error",
+    "InvalidArgument",
+    "Mismatch",
+    "OutOfResources",
+    "PeerLost",
+    "Record",
+    "Shuffle",
+    "System",
+    "Timeout",
+    "Unsupported",
+    "for_threads",
+    "init",
+]
+
+# Tracebacks, help() and pickles show the public names.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

@@ -1,0 +1,70 @@
+"""Checks of plain arguments, whose errors name the argument."""
+
+import operator
+import os
+import re
+from collections.abc import Iterable
+from typing import Any, SupportsIndex
+
+from faro._errors import InvalidArgument
+
+Directory = str | os.PathLike[str]
+Integers = Iterable[SupportsIndex]
+
+INT_MAX = 2**31 - 1
+SIZE_MAX = 2**63 - 1
+
+
+def integer(name: str, value: Any, least: int = 0, most: int = INT_MAX) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise InvalidArgument(f"{name} is {value!r}, but must be an integer") from None
+    if not least <= number <= most:
+        bound = f"at least {least}" if number < least else f"at most {most}"
+        raise InvalidArgument(f"{name} is {number}, but must be {bound}")
+    return number
+
+
+def integers(name: str, values: Any, most: int = INT_MAX) -> list[int]:
+    try:
+        items = list(values.tolist() if hasattr(values, "tolist") else values)
+    except TypeError:
+        raise InvalidArgument(f"{name} is {values!r}, but must be a sequence of integers") from None
+    return [
+        item if type(item) is int and 0 <= item <= most else integer(f"{name}[{at}]", item, 0, most)
+        for at, item in enumerate(items)
+    ]
+
+
+def byte_count(name: str, size: int | float | str) -> int:
+    """Reads a size as the settings do: "256m" and "256MiB" are binary, "1.5 GB" is decimal."""
+    pattern = r"\s*((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*(?:([kmgtp])(i|ib|b)?|b|bytes)?\s*"
+    if match := re.fullmatch(pattern, str(size).lower()):
+        number, prefix, suffix = match.groups()
+        scale: int = (1000 if suffix == "b" else 1024) ** " kmgtp".index(prefix or " ")
+        if (count := float(number) * scale) <= SIZE_MAX:
+            return round(count)
+    raise InvalidArgument(f'{name} is {size!r}, but must be a size, such as "256MiB" or 1_000_000')
+
+
+def shuffle_terms(
+    partitions: int,
+    memory_limit: int | str | None,
+    spill_dir: Directory | Iterable[Directory] | None,
+    owners: Integers | None,
+) -> tuple[int, int | None, bytes, list[int]]:
+    """The arguments that both kinds of shuffle take, as the library wants them."""
+    directories: Any = (
+        [spill_dir] if isinstance(spill_dir, str | bytes | os.PathLike) else spill_dir
+    )
+    try:
+        paths = b",".join(map(os.fsencode, directories or []))
+    except TypeError:
+        raise InvalidArgument(f"spill_dir is {spill_dir!r}, but must be a path or paths") from None
+    return (
+        integer("partitions", partitions, 0, SIZE_MAX),
+        None if memory_limit is None else byte_count("memory_limit", memory_limit),
+        paths,
+        [] if owners is None else integers("owners", owners),
+    )

@@ -1,0 +1,107 @@
+"""What other ranks wait for, and so must hear of this rank's exceptions."""
+
+import contextlib
+import functools
+import sys
+import threading
+import traceback
+import weakref
+from types import TracebackType
+from typing import Protocol, TypeVar
+
+from faro._errors import Error, printable, summary
+
+_Self = TypeVar("_Self", bound="Member")
+
+
+class _Core(Protocol):
+    def abort(self, reason: str, /) -> None: ...
+    def statistics(self) -> dict[str, int]: ...
+    def close(self) -> None: ...
+
+
+class Member:
+    """This rank's part in a communicator or a shuffle."""
+
+    _native: _Core
+
+    def __init__(self) -> None:
+        self._caller: threading.Thread | None = None
+        _watch_for_uncaught_exceptions()
+        with _lock:
+            _members.add(self)
+
+    def abort(self, reason: object) -> None:
+        """Makes every rank's current or next call raise `Aborted`, with this reason. Any thread."""
+        self._native.abort(printable(reason))
+
+    def statistics(self) -> dict[str, int]:
+        """This rank's counts of calls and bytes. Any thread."""
+        return self._native.statistics()
+
+    def close(self) -> None:
+        """Leaves. Other ranks get an error only if they still wait for this one.
+
+        The end of a `with` block closes too, and passes an exception on to the other ranks.
+        """
+        self._native.close()
+
+    def __enter__(self: _Self) -> _Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        trace: TracebackType | None,
+    ) -> None:
+        if error is not None:
+            self._fail(error)
+        self.close()
+
+    def _fail(self, error: BaseException) -> None:
+        if isinstance(error, GeneratorExit) or (isinstance(error, SystemExit) and not error.code):
+            return
+        # It may be closed, or belong to the parent of a forked child.
+        with contextlib.suppress(Error):
+            self._native.abort(summary(error))
+
+
+_members: "weakref.WeakSet[Member]" = weakref.WeakSet()
+_lock = threading.RLock()
+
+
+def _all_members() -> list[Member]:
+    with _lock:
+        return list(_members)
+
+
+@functools.cache
+def _watch_for_uncaught_exceptions() -> None:
+    main_hook, thread_hook = sys.excepthook, threading.excepthook
+
+    def in_main(
+        kind: type[BaseException], error: BaseException, trace: TracebackType | None
+    ) -> None:
+        # Printed first, since a launcher may end this rank as soon as another fails.
+        try:
+            main_hook(kind, error, trace)
+        finally:
+            # At a prompt, the program goes on.
+            if not hasattr(sys, "ps1"):
+                for member in _all_members():
+                    member._fail(error)
+
+    def in_thread(args: threading.ExceptHookArgs) -> None:
+        try:
+            thread_hook(args)
+        finally:
+            frames = traceback.walk_tb(args.exc_traceback)
+            held = {id(value) for frame, _ in frames for value in frame.f_locals.values()}
+            for member in _all_members():
+                if args.exc_value is not None and (
+                    member._caller is args.thread or id(member) in held
+                ):
+                    member._fail(args.exc_value)
+
+    sys.excepthook, threading.excepthook = in_main, in_thread

@@ -1,0 +1,53 @@
+package_files = [
+  '__init__.py',
+  '_arguments.py',
+  '_arrays.py',
+  '_command.py',
+  '_communicator.py',
+  '_core.pyi',
+  '_errors.py',
+  '_join.py',
+  '_member.py',
+  '_progress.py',
+  '_shuffle.py',
+  '_signatures.py',
+  '_table.py',
+  'py.typed',
+]
+subpackages = []
+
+python.install_sources(package_files, subdir: 'faro')
+foreach name : subpackages
+  install_subdir(
+    name,
+    exclude_directories: '__pycache__',
+    install_dir: python.get_install_dir(subdir: 'faro'),
+    install_tag: 'python-runtime',
+  )
+endforeach
+
+# These make the build directory a package too, which tests and benchmarks import.
+foreach name : package_files + subpackages
+  link = [meson.current_source_dir() / name, meson.current_build_dir() / name]
+  run_command('ln', '-sfn', link, check: true)
+endforeach
+
+to_library = run_command(
+  python,
+  '-c',
+  'import os, sys; print(os.path.relpath(*sys.argv[1:]))',
+  get_option('prefix') / get_option('libdir'),
+  get_option('prefix') / python.get_install_dir(subdir: 'faro'),
+  check: true,
+)
+python_module = python.extension_module(
+  '_core',
+  binding_sources,
+  dependencies: [faro_dep, nanobind_headers],
+  link_with: nanobind_lib,
+  override_options: ['optimization=1'],
+  subdir: 'faro',
+  install: true,
+  # A wheel's builder sets the path itself.
+  install_rpath: get_option('wheel') ? '' : '$ORIGIN' / to_library.stdout().strip(),
+)

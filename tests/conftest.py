@@ -1,0 +1,35 @@
+"""What every pytest suite shares."""
+
+import os
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+hypothesis.settings.register_profile(
+    "quick",
+    max_examples=int(os.environ.get("HYPOTHESIS_EXAMPLES", "30")),
+    derandomize="HYPOTHESIS_EXAMPLES" not in os.environ,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("quick")
+
+
+def pytest_configure(config):
+    hypothesis.configuration.set_hypothesis_home_dir(Path(config.rootpath, "build/hypothesis"))
+    # Processes that tests start import the same faro and harness.
+    os.environ["PYTHONPATH"] = os.pathsep.join(map(str, config.getini("pythonpath")))
+    # Each of NumPy's threads would spin for a while after an import.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
+
+@pytest.fixture(params=["threads", "processes", "tcp"])
+def run(request):
+    """run_threads or run_processes, the latter over shared memory and over TCP."""
+    from harness import run_processes, run_threads
+
+    settings = {"transports": "tcp"} if request.param == "tcp" else {}
+    runner = run_threads if request.param == "threads" else run_processes
+    return lambda size, body, **more: runner(size, body, **settings, **more)

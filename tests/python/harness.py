@@ -1,0 +1,147 @@
+"""Runs a test's body on every rank of a job, with a deadline."""
+
+import contextlib
+import multiprocessing.connection
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+import threading
+import time
+import traceback
+from pathlib import Path
+
+import cloudpickle
+import faro
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(faro.__file__).parents[3]
+FARO = BUILD / "tools/faro"
+DEADLINE = 120
+
+# A plain fork would copy the locks of Arrow's and Polars' threads.
+_context = multiprocessing.get_context("forkserver")
+_context.set_forkserver_preload(["harness", "pyarrow", "pytest"])
+
+
+def _attempt(body, comm):
+    try:
+        with comm:
+            return body(comm), None
+    except BaseException as error:
+        return None, error
+
+
+def _conclude(outcomes):
+    """Each rank's result. Raises the exception of the first rank that failed of its own accord."""
+    errors = [(rank, error) for rank, (_, error) in enumerate(outcomes) if error is not None]
+    if errors:
+        rank, error = min(errors, key=lambda one: isinstance(one[1], faro.Aborted | faro.PeerLost))
+        error.__notes__ = [*getattr(error, "__notes__", []), f"(on rank {rank})"]
+        raise error
+    return [result for result, _ in outcomes]
+
+
+def run_threads(size, body, *, deadline=DEADLINE, **settings):
+    """Returns `body(comm)` of each rank, a thread. Takes milliseconds, so suits Hypothesis."""
+    comms = faro.for_threads(size, **settings)
+    outcomes = [None] * size
+
+    def run(rank):
+        outcomes[rank] = _attempt(body, comms[rank])
+
+    threads = [threading.Thread(target=run, args=[rank], daemon=True) for rank in range(size)]
+    for thread in threads:
+        thread.start()
+    end = time.monotonic() + deadline
+    for thread in threads:
+        thread.join(max(0, end - time.monotonic()))
+    if late := [rank for rank in range(size) if outcomes[rank] is None]:
+        comms[late[0]].abort("the test's deadline passed")
+        raise TimeoutError(f"ranks {late} passed the deadline")
+    return _conclude(outcomes)
+
+
+def _process_rank(pipe, rank, size, body, settings):
+    def allgather(mine):
+        pipe.send(("blob", mine))
+        return pipe.recv()
+
+    comm = faro.init(allgather=allgather, rank=rank, size=size, **settings)
+    result, error = _attempt(cloudpickle.loads(body), comm)
+    if error is not None:
+        text = "".join(traceback.format_exception(error))
+        error = error if isinstance(error, faro.Error) else AssertionError()
+        error.__notes__ = [text]
+    pipe.send(("outcome", cloudpickle.dumps((result, error))))
+
+
+def run_processes(size, body, *, deadline=DEADLINE, dying=(), **settings):
+    """Returns `body(comm)` of each rank, a process; None for the `dying` ones, which must die."""
+    pipes, processes, blobs, outcomes = [], [], {}, {}
+    end = time.monotonic() + deadline
+    try:
+        for rank in range(size):
+            ours, theirs = _context.Pipe()
+            arguments = (theirs, rank, size, cloudpickle.dumps(body), settings)
+            processes.append(_context.Process(target=_process_rank, args=arguments))
+            processes[-1].start()
+            theirs.close()
+            pipes.append(ours)
+        while running := [pipes[rank] for rank in range(size) if rank not in outcomes]:
+            ready = multiprocessing.connection.wait(running, max(0, end - time.monotonic()))
+            if not ready:
+                raise TimeoutError(f"ranks {list(map(pipes.index, running))} passed the deadline")
+            rank = pipes.index(ready[0])
+            try:
+                kind, content = ready[0].recv()
+            except EOFError:
+                assert rank in dying, f"rank {rank} died"
+                outcomes[rank] = None, None
+                continue
+            if kind == "outcome":
+                outcomes[rank] = cloudpickle.loads(content)
+                assert rank not in dying or outcomes[rank][1], f"rank {rank} did not die"
+                continue
+            blobs[rank] = content
+            if len(blobs) == size:
+                everyone = [blobs.pop(rank) for rank in range(size)]
+                for pipe in pipes:
+                    pipe.send(everyone)
+    finally:
+        for process in processes:
+            process.kill()
+            process.join()
+    return _conclude([outcomes[rank] for rank in range(size)])
+
+
+def die():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+@contextlib.contextmanager
+def started(command, **options):
+    """A command with its output piped. It and its children end with the block."""
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, start_new_session=True, **pipes, **options) as process:
+        try:
+            yield process
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+def run_command(command, *, deadline=DEADLINE, **options):
+    with started(command, **options) as process:
+        stdout, stderr = process.communicate(timeout=deadline)
+    return subprocess.CompletedProcess(command, process.returncode, stdout, stderr)
+
+
+def python(source):
+    """The command that runs a program, which may be indented."""
+    return [sys.executable, "-c", textwrap.dedent(source)]
+
+
+def faro_run(size, *options):
+    return [FARO, "run", "-n", str(size), "--bind", "none", *options]

@@ -1,0 +1,1 @@
+pytest_suites += {'python': {'folder': meson.current_source_dir()}}
