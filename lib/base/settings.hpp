@@ -31,6 +31,8 @@ struct Settings {
     PathSet transports;
     std::vector<std::string> interfaces;
     std::optional<std::size_t> memory_limit;
+    std::optional<std::size_t> device_memory_limit;
+    std::string spill_directory;
     LogLevel log = LogLevel::warn;
     std::string trace;
     std::function<void()> on_wait;
