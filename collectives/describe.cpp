@@ -1,5 +1,6 @@
 // What a communicator says about itself.
 #include "collectives/state.hpp"
+#include "lib/base/units.hpp"
 
 #include <algorithm>
 
@@ -12,6 +13,32 @@ std::string explain(const Runtime& runtime, int peer) {
     if (path == Path::shm && !runtime.neighbors().at(peer).outgoing->reads_directly) {
         text += "; large blocks take two copies, as process_vm_readv is refused";
     }
+    return text;
+}
+
+std::string explain_memory(const Runtime& runtime) {
+    const int node = runtime.heap().segment()->preferred_node();
+    if (node >= 0)
+        return fmt::format("NUMA node {}, because this rank's processors are there", node);
+    if (host_cores().numa_nodes == 1) return "the only NUMA node";
+    return fmt::format("any NUMA node, because {}",
+                       runtime.placement().spot.numa_node < 0
+                           ? "this rank is not bound to one; see `faro bind`"
+                           : "the process has a memory policy of its own, or may not set one");
+}
+
+std::string explain_placement(const Runtime& runtime) {
+    const auto& placement = runtime.placement();
+    auto text = fmt::format("processors {}, with shared memory on {}\n",
+                            name_processors(placement.processors), explain_memory(runtime));
+    if (placement.gpu) {
+        text += fmt::format("GPU {}, because {}\n", name_gpu(*placement.gpu), placement.why_gpu);
+    }
+    if (!placement.rdma_ports.empty()) {
+        text += fmt::format("NIC {}, because {}\n", join_texts(placement.rdma_ports, ","),
+                            placement.why_nics);
+    }
+    for (const auto& note : placement.notes) text += printable(note) + '\n';
     return text;
 }
 
@@ -33,6 +60,7 @@ std::string Communicator::describe() const {
     for (const auto& [explanation, ranks] : lines) {
         text += fmt::format("{}: {}\n", name_ranks(ranks), explanation);
     }
+    text += explain_placement(channel.runtime());
     const auto access = channel.runtime().access();
     for (const auto path : networks) {
         if (const auto* transport = access->switchboard.network(path)) {

@@ -15,6 +15,18 @@ struct RunArguments {
 
 [[nodiscard]] int run_command(const RunArguments& arguments);
 
+/// Returns only if the program cannot run.
+[[nodiscard]] int bind_command(std::vector<std::string> program);
+
+struct TopologyArguments {
+    std::string xml_file;
+    /// 0 to choose.
+    int ranks = 0;
+    bool json = false;
+};
+
+[[nodiscard]] int topology_command(const TopologyArguments& arguments);
+
 [[nodiscard]] int settings_command();
 
 }  // namespace faro

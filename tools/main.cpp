@@ -1,6 +1,7 @@
 // The command line of `faro`.
 #include "lib/base/error.hpp"
 #include "lib/base/units.hpp"
+#include "tools/binding.hpp"
 #include "tools/commands.hpp"
 
 #include <CLI/CLI.hpp>
@@ -10,18 +11,23 @@ namespace {
 
 constexpr int usage_status = 2;
 
-CLI::App* add_run(CLI::App& app, RunArguments& arguments) {
-    auto* run = app.add_subcommand("run", "Start ranks of a program on this host");
-    const auto set_ranks = [&arguments](const std::string& text) {
-        arguments.ranks = parse_int(text).value_or(0);
-        if (arguments.ranks < 1) {
+/// The path matrix grows with the square of the ranks.
+constexpr int most_ranks_shown = 1024;
+
+CLI::Option* add_ranks(CLI::App& command, int& ranks, int most, const std::string& meaning) {
+    const auto set_ranks = [&ranks, most](const std::string& text) {
+        ranks = parse_int(text).value_or(0);
+        if (ranks < 1 || ranks > most) {
             throw CLI::ValidationError(
-                fmt::format("-n is \"{}\", but must be a whole number from 1", text));
+                fmt::format("-n is \"{}\", but must be a whole number from 1 to {}", text, most));
         }
     };
-    run->add_option_function<std::string>("-n", set_ranks, "The number of ranks")
-        ->type_name("N")
-        ->required();
+    return command.add_option_function<std::string>("-n", set_ranks, meaning)->type_name("N");
+}
+
+CLI::App* add_run(CLI::App& app, RunArguments& arguments) {
+    auto* run = app.add_subcommand("run", "Start ranks of a program on this host");
+    add_ranks(*run, arguments.ranks, most_local_ranks, "The number of ranks")->required();
     run->add_flag("--keep-going", arguments.keep_going,
                   "Leave the other ranks running when one fails");
     run->add_option_function<std::string>(
@@ -34,11 +40,31 @@ CLI::App* add_run(CLI::App& app, RunArguments& arguments) {
     return run;
 }
 
+CLI::App* add_bind(CLI::App& app) {
+    return app
+        .add_subcommand("bind", "Bind this rank to its cores, GPU and NIC, and run a program")
+        ->footer("The program and its arguments follow: mpirun --bind-to none faro bind ./program")
+        ->prefix_command();
+}
+
+CLI::App* add_topology(CLI::App& app, TopologyArguments& arguments) {
+    auto* topology =
+        app.add_subcommand("topology", "Show each rank's cores, NUMA node, GPU, NIC and paths");
+    topology->add_option("--xml", arguments.xml_file, "Another machine, from `lstopo FILE.xml`")
+        ->check(CLI::ExistingPath.description(""))
+        ->type_name("FILE");
+    add_ranks(*topology, arguments.ranks, most_ranks_shown,
+              "The number of ranks (default: one for each GPU, or else for each core up to 8)");
+    topology->add_flag("--json", arguments.json, "Write JSON");
+    return topology;
+}
+
 /// `marked` starts at the first "--", which may be faro's or the program's own.
-std::vector<std::string> program_of(const CLI::App& run, std::span<char*> marked) {
-    auto program = run.remaining();
+std::vector<std::string> program_of(const CLI::App& command, std::span<char*> marked) {
+    auto program = command.remaining();
     if (!program.empty() && program.front().starts_with('-')) {
-        throw CLI::ValidationError(fmt::format("faro run has no option {}", program.front()));
+        throw CLI::ValidationError(
+            fmt::format("faro {} has no option {}", command.get_name(), program.front()));
     }
     if (program.empty() && !marked.empty()) marked = marked.subspan(1);
     program.insert(program.end(), marked.begin(), marked.end());
@@ -52,11 +78,16 @@ int dispatch(int argc, char** argv) {
     app.require_subcommand(0, 1);
     RunArguments arguments;
     auto* run = add_run(app, arguments);
+    auto* bind = add_bind(app);
+    TopologyArguments topology_arguments;
+    auto* topology = add_topology(app, topology_arguments);
     auto* settings = app.add_subcommand("settings", "List every setting, its value and meaning");
     char** mark = std::find(argv, argv + argc, std::string_view("--"));
     try {
         app.parse(static_cast<int>(mark - argv), argv);
         if (*settings) return settings_command();
+        if (*topology) return topology_command(topology_arguments);
+        if (*bind) return bind_command(program_of(*bind, {mark, argv + argc}));
         if (!*run) throw CLI::CallForHelp();
         arguments.program = program_of(*run, {mark, argv + argc});
     } catch (const CLI::ParseError& error) {

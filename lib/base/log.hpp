@@ -3,9 +3,14 @@
 
 #include <fmt/core.h>
 
+#include <string>
 #include <string_view>
 
 namespace faro {
+
+/// Spells out control characters, so that text from users and peers cannot forge a line or steer a
+/// terminal.
+[[nodiscard]] std::string printable(std::string_view text);
 
 enum class LogLevel { off, error, warn, info, debug };
 

@@ -19,9 +19,13 @@ std::filesystem::path library_directory() {
 }
 
 // Found at load time, since a relative library path is void after the program changes directory.
-const std::filesystem::path module_directory = library_directory() / "faro";
+std::filesystem::path module_directory = library_directory() / "faro";
 
 }  // namespace
+
+void look_for_modules_in(std::string_view directory) {
+    module_directory = directory;
+}
 
 const void* load_module(std::string_view name) {
     const auto file = (module_directory / fmt::format("{}.so", name)).string();

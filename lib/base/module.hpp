@@ -16,4 +16,8 @@ struct Module {
 /// with the reason, if it is absent, lacks a library or belongs to another version.
 [[nodiscard]] const void* load_module(std::string_view name);
 
+/// For a program that has the core linked in, and so has no libfaro to look beside. Call it before
+/// any thread starts.
+void look_for_modules_in(std::string_view directory);
+
 }  // namespace faro

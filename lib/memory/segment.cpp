@@ -4,18 +4,32 @@
 #include "lib/base/units.hpp"
 
 #include <fcntl.h>
+#include <linux/mempolicy.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <bit>
+#include <limits>
+#include <vector>
 
 namespace faro {
 namespace {
 
 constexpr std::size_t region_bytes(std::size_t region) {
     return Segment::first_region_bytes << region;
+}
+
+/// The policy goes with the file, so it holds for the peers' mappings too.
+bool prefer(int numa_node, void* base, std::size_t bytes) {
+    constexpr int word_bits = std::numeric_limits<unsigned long>::digits;
+    std::vector<unsigned long> nodes(numa_node / word_bits + 1);
+    nodes.back() = 1UL << (numa_node % word_bits);
+    // The kernel reads one bit fewer than it is told.
+    return syscall(SYS_mbind, base, bytes, MPOL_PREFERRED, nodes.data(),
+                   nodes.size() * word_bits + 1, 0) == 0;
 }
 
 }  // namespace
@@ -78,7 +92,16 @@ void Segment::add_region(std::size_t region) {
             fail_system("grow shared memory");
         }
     }
-    map(region);
+    auto* base = map(region);
+    if (numa_node_ >= 0 && !prefer(numa_node_, base, region_bytes(region))) numa_node_ = -1;
+}
+
+void Segment::prefer_node(int numa_node) noexcept {
+    int policy = 0;
+    if (syscall(SYS_get_mempolicy, &policy, nullptr, 0, nullptr, 0) == 0 &&
+        policy == MPOL_DEFAULT) {
+        numa_node_ = numa_node;
+    }
 }
 
 void Segment::discard(std::uint64_t offset, std::size_t bytes) noexcept {

@@ -45,6 +45,12 @@ public:
     [[nodiscard]] std::optional<std::uint64_t> locate(const void* data,
                                                       std::size_t bytes) const noexcept;
 
+    /// For the owner, before the first region: has the pages come from this NUMA node while it has
+    /// room, whoever touches them first. A policy of the user's own, as from numactl, prevails.
+    void prefer_node(int numa_node) noexcept;
+    /// -1 if there is none, or the system refused.
+    [[nodiscard]] int preferred_node() const noexcept { return numa_node_; }
+
     /// For the owner: makes the file long enough to hold `region`, and maps it.
     void add_region(std::size_t region);
 
@@ -56,6 +62,7 @@ private:
     [[nodiscard]] std::uint64_t file_bytes() const;
 
     Descriptor file_;
+    std::atomic<int> numa_node_ = -1;
     std::mutex mapping_;
     /// Release stores publish each mapping to the threads that read without the lock.
     std::array<std::atomic<std::byte*>, region_count> regions_{};

@@ -9,6 +9,7 @@
 #include "lib/runtime/watcher.hpp"
 #include "lib/runtime/worker.hpp"
 #include "lib/topology/machine.hpp"
+#include "lib/topology/site.hpp"
 
 namespace faro {
 
@@ -24,7 +25,7 @@ struct Wiring {
     std::vector<std::string> identities;
     std::vector<int> hosts;
     /// The job's ranks under this kernel, and whether they outnumber their processors.
-    int machine_ranks = 1;
+    std::unique_ptr<Site> site;
     bool crowded = false;
     /// Whether any rank of the job uses an RDMA device.
     bool has_rdma = false;
@@ -70,7 +71,10 @@ public:
     [[nodiscard]] Trace& trace() const noexcept { return *trace_; }
     [[nodiscard]] const std::shared_ptr<Trace>& shared_trace() const noexcept { return trace_; }
     [[nodiscard]] const Machine& machine() const noexcept { return wiring_.machine; }
-    [[nodiscard]] int machine_ranks() const noexcept { return wiring_.machine_ranks; }
+    [[nodiscard]] int machine_ranks() const noexcept { return wiring_.site->ranks(); }
+    [[nodiscard]] int machine_rank() const noexcept { return wiring_.site->index(); }
+    /// The first call may have to walk the PCI buses.
+    [[nodiscard]] const Placement& placement() const { return wiring_.site->placement(); }
     [[nodiscard]] bool has_rdma() const noexcept { return wiring_.has_rdma; }
     [[nodiscard]] int host_of(int peer) const noexcept { return wiring_.hosts[peer]; }
     [[nodiscard]] const Route& route(int peer) const noexcept {

@@ -1,6 +1,7 @@
 #include "lib/runtime/startup.hpp"
 
 #include "lib/runtime/roll_call.hpp"
+#include "lib/topology/distance.hpp"
 #include "lib/transport/shm/door.hpp"
 #include "lib/transport/tcp/tcp.hpp"
 #include "lib/transport/ucx/ucx.hpp"
@@ -17,20 +18,21 @@ struct Hello {
     std::string identity;
     std::string boot_id;
     std::uint64_t network_namespace = 0;
-    std::vector<int> processors;
+    Claim claim;
     shm::Door::Card door{};
     Secret nonce{};
     Reach reach;
 
     void write(Writer& writer) const {
-        writer.put_text(identity).put_text(boot_id).put(network_namespace).put_list(processors);
+        writer.put_text(identity).put_text(boot_id).put(network_namespace);
+        put_claim(writer, claim);
         writer.put(door).put(nonce).put(reach.allowed).put<std::uint8_t>(reach.has_rdma ? 1 : 0);
     }
     static Hello read(Reader reader) {
         return {reader.get_text(),
                 reader.get_text(),
                 reader.get<std::uint64_t>(),
-                reader.get_list<int>(),
+                get_claim(reader),
                 reader.get<shm::Door::Card>(),
                 reader.get<Secret>(),
                 {.allowed = reader.get<PathSet>(), .has_rdma = reader.get<std::uint8_t>() != 0}};
@@ -53,9 +55,9 @@ public:
 
 private:
     [[nodiscard]] bool all_share_memory() const;
-    [[nodiscard]] std::string open_ucx_if_needed(const NetworkSetup& setup);
+    [[nodiscard]] std::string open_ucx_if_needed(NetworkSetup setup);
     [[nodiscard]] std::vector<Route> choose_routes() const;
-    void count_machine_ranks();
+    void find_site();
 
     Bootstrap& bootstrap_;
     const Settings& settings_;
@@ -75,11 +77,15 @@ void Startup::introduce() {
         const auto& machine = wiring_.machine = probe_machine();
         wiring_.heap = std::make_shared<Heap>(machine.memory_bytes);
         wiring_.switchboard = std::make_unique<Switchboard>(size_);
+        const auto claim = own_claim();
+        if (host_cores().numa_nodes > 1) {
+            wiring_.heap->segment()->prefer_node(spot_of(host_cores(), claim.processors).numa_node);
+        }
         door_.emplace(rank_, wiring_.heap, log_);
         Hello{fmt::format("{}, pid {}", machine.host_name, getpid()),
               machine.boot_id,
               machine.network_namespace,
-              machine.processors,
+              claim,
               door_->card(),
               random_secret(),
               {.allowed = settings_.transports, .has_rdma = machine.has_rdma}}
@@ -92,6 +98,7 @@ void Startup::introduce() {
                   "ranks 0 and {} differ in FARO_TRANSPORTS; give all ranks the same", peer);
         }
     }
+    find_site();
 }
 
 void Startup::find_hosts() {
@@ -166,7 +173,7 @@ void Startup::open_networks() {
 }
 
 /// Returns its card, or nothing if no route needs UCX or there is a way round it.
-std::string Startup::open_ucx_if_needed(const NetworkSetup& setup) {
+std::string Startup::open_ucx_if_needed(NetworkSetup setup) {
     auto self = hellos_[rank_].reach;
     self.has_ucx = true;
     bool needed = false;
@@ -180,6 +187,7 @@ std::string Startup::open_ucx_if_needed(const NetworkSetup& setup) {
         for_rdma &= self.has_rdma && other.has_rdma && self.host != other.host;
     }
     if (!needed) return {};
+    setup.rdma_ports = wiring_.site->placement().rdma_ports;
     auto& switchboard = *wiring_.switchboard;
     try {
         switchboard.install(Path::ucx, open_ucx(setup, for_rdma, switchboard.sink(Path::ucx)));
@@ -206,16 +214,18 @@ std::vector<Route> Startup::choose_routes() const {
     return routes;
 }
 
-void Startup::count_machine_ranks() {
-    const auto& self = hellos_[rank_];
+void Startup::find_site() {
+    std::vector<Claim> claims;
     std::set<int> processors;
-    wiring_.machine_ranks = 0;
-    for (const auto& hello : hellos_) {
-        if (hello.boot_id != self.boot_id) continue;
-        ++wiring_.machine_ranks;
-        processors.insert(hello.processors.begin(), hello.processors.end());
+    int index = 0;
+    for (int peer = 0; peer < size_; ++peer) {
+        if (hellos_[peer].boot_id != hellos_[rank_].boot_id) continue;
+        if (peer < rank_) ++index;
+        const auto& claim = claims.emplace_back(std::move(hellos_[peer].claim));
+        processors.insert(claim.processors.begin(), claim.processors.end());
     }
-    wiring_.crowded = wiring_.machine_ranks > static_cast<int>(processors.size());
+    wiring_.crowded = claims.size() > processors.size();
+    wiring_.site = std::make_unique<Site>(std::move(claims), index, nic_wishes(settings_));
 }
 
 std::shared_ptr<Runtime> Startup::finish() && {
@@ -224,7 +234,6 @@ std::shared_ptr<Runtime> Startup::finish() && {
     switchboard.install(*wiring_.neighborhood);
     if (auto* tcp = switchboard.network(Path::tcp)) tcp->introduce(std::move(tcp_cards_));
     if (auto* ucx = switchboard.network(Path::ucx)) ucx->introduce(std::move(ucx_cards_));
-    count_machine_ranks();
     for (auto& hello : hellos_) wiring_.identities.push_back(std::move(hello.identity));
     return std::make_shared<Runtime>(settings_, std::move(wiring_));
 }

@@ -1,22 +1,13 @@
 // Plain facts about the machine that this process runs on.
 #pragma once
 
-#include <faro/arguments.hpp>
+#include "lib/topology/hardware.hpp"
 
 #include <cstdint>
 #include <optional>
 #include <string>
-#include <vector>
 
 namespace faro {
-
-/// The defaults stand in where hwloc finds no caches.
-struct Caches {
-    std::size_t private_bytes = 512 * KiB;
-    std::size_t last_level_bytes = 16 * MiB;
-    /// How many processors share one last-level cache.
-    std::size_t last_level_sharers = 8;
-};
 
 struct Machine {
     std::string host_name;
@@ -24,8 +15,6 @@ struct Machine {
     std::string boot_id;
     std::uint64_t network_namespace = 0;
     Caches caches;
-    /// The processors that the calling thread may run on.
-    std::vector<int> processors;
     /// The cgroup's CPU quota, in processors.
     std::optional<double> cpu_quota;
     /// The least of the host's memory and the cgroup's limit.
@@ -35,5 +24,8 @@ struct Machine {
 };
 
 [[nodiscard]] Machine probe_machine();
+
+/// Those that a process may run on, or else the calling thread.
+[[nodiscard]] Processors allowed_processors(int process = 0);
 
 }  // namespace faro

@@ -4,6 +4,7 @@
 #include "lib/base/units.hpp"
 
 #include <fstream>
+#include <sstream>
 #include <string>
 
 namespace faro {
@@ -14,6 +15,15 @@ namespace faro {
     std::string text;
     std::getline(file, text, '\0');
     return std::string(trim(text));
+}
+
+/// The rest of the line that starts with `label`.
+[[nodiscard]] inline std::string field_of(const std::string& text, std::string_view label) {
+    std::istringstream lines(text);
+    for (std::string line; std::getline(lines, line);) {
+        if (line.starts_with(label)) return std::string(trim(line.substr(label.size())));
+    }
+    return {};
 }
 
 }  // namespace faro

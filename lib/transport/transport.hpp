@@ -117,6 +117,8 @@ struct NetworkSetup {
     std::vector<std::string> interfaces;
     /// FARO_PEER_TIMEOUT: how long a connection may take to open.
     Duration peer_timeout = 60s;
+    /// For UCX: the ports that placement gave this rank.
+    std::vector<std::string> rdma_ports{};
 };
 
 /// A transport between hosts. Each rank opens one, and all swap cards before anything is sent.

@@ -1,7 +1,8 @@
 // The `faro` command, as a user runs it.
 #include "lib/base/settings.hpp"
+#include "lib/topology/machine.hpp"
+#include "lib/topology/placement.hpp"
 #include "tests/support/command.hpp"
-#include "tools/run/cores.hpp"
 
 #include <gmock/gmock.h>
 
@@ -128,7 +129,7 @@ TEST(Run, SaysOnceWhyAProgramCannotRun) {
 
 TEST(Run, KeepsLinesWhole) {
     const auto result =
-        run(job({"-n", "3"},
+        run(job({"-n", "3", "--bind", "none"},
                 "for i in {1..200}; do printf $FARO_RANK; printf '%s\\n' $FARO_RANK; done;"
                 "head -c 3000000 /dev/zero | tr '\\0' $FARO_RANK; echo;"
                 "printf last$FARO_RANK; printf error >&2"));
@@ -245,19 +246,16 @@ TEST(Run, BindsOnlyWhenEachRankCanHaveACore) {
         const auto all = lines(run(job({"-n", std::to_string(ranks), "--bind", bind}, show)).out);
         return std::set(all.begin(), all.end());
     };
-    const auto cores = allowed_cores().size();
+    auto hardware = host_cores();
+    restrict_cores(hardware, allowed_processors());
+    const auto cores = hardware.cores.size();
     const std::set unbound{lines(shell(show).out).at(0)};
     EXPECT_EQ(places(cores, "auto").size(), cores);
     EXPECT_EQ(places(cores, "none"), unbound);
     EXPECT_EQ(places(cores + 1, "auto"), unbound);
-}
-
-TEST(Cores, AreSharedWholeAndEvenly) {
-    const std::vector<Processors> cores{{0, 8}, {1, 9}, {2, 10}, {4, 12}, {5, 13}};
-    EXPECT_THAT(share_of(cores, 0, 2), ElementsAre(0, 8, 1, 9));
-    EXPECT_THAT(share_of(cores, 1, 2), ElementsAre(2, 10, 4, 12, 5, 13));
-    EXPECT_THAT(share_of(cores, 4, 5), ElementsAre(5, 13));
-    EXPECT_THAT(share_of(cores, 5, 6), ElementsAre());
+    EXPECT_THAT(run(job({"-n", std::to_string(cores + 1)}, "true")).err,
+                ContainsRegex("^faro run: [0-9]+ ranks share [0-9]+ cores?, so none is bound\n$"));
+    EXPECT_EQ(run(job({"-n", std::to_string(cores)}, "true")).err, "");
 }
 
 }  // namespace

@@ -1,7 +1,23 @@
+current_gpu = shared_module(
+  'cuda',
+  'current_gpu.cpp',
+  name_suffix: 'so.1',
+  include_directories: public_include,
+  link_args: '-Wl,-soname,libcuda.so.1',
+  build_by_default: false,
+)
+placement_probe = executable(
+  'placement-probe',
+  'probe.cpp',
+  dependencies: faro_dep,
+  override_options: test_options,
+  build_by_default: false,
+)
+
 suites += {
   'tools': {
-    'sources': files('faro_test.cpp', '../../tools/run/cores.cpp'),
-    'dependencies': [core_dep],
-    'depends': [faro_command],
+    'sources': files('faro_test.cpp', 'placement_test.cpp'),
+    'dependencies': [core_dep, json_dep],
+    'depends': [faro_command, current_gpu, placement_probe, ucx_module],
   },
 }

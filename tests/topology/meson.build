@@ -4,6 +4,7 @@ suites += {
     'sources': files(
       '../collectives/schedule_test.cpp',
       '../memory/heap_test.cpp',
+      'placement_test.cpp',
       'topology_test.cpp',
     ),
     'dependencies': [core_dep],

@@ -3,6 +3,7 @@
 #include "lib/base/clock.hpp"
 #include "lib/base/error.hpp"
 #include "lib/base/thread.hpp"
+#include "lib/topology/site.hpp"
 #include "tools/run/children.hpp"
 #include "tools/run/pipe.hpp"
 #include "tools/run/rank.hpp"
@@ -38,20 +39,6 @@ std::string describe_end(int wait_status) {
     }
     const int number = WTERMSIG(wait_status);
     return fmt::format("was killed by signal {} ({})", number, strsignal(number));
-}
-
-/// Returns the status that a shell would give.
-int explain_failed_start(const std::string& program, int number) {
-    const bool here = access(program.c_str(), F_OK) == 0;
-    const bool searched = program.find('/') == std::string::npos;
-    auto why = errno_text(number);
-    if (number == ENOENT && searched) {
-        why = here ? fmt::format("it is not in PATH; write ./{}", program) : "it is not in PATH";
-    } else if (number == ENOENT && here) {
-        why = "the interpreter that it names is missing";
-    }
-    fmt::print(stderr, "faro run: cannot run \"{}\": {}\n", program, why);
-    return number == ENOENT ? 127 : 126;
 }
 
 /// Watches the processes. It never writes to our own output, where a slow reader could block it.
@@ -158,18 +145,23 @@ int await_output(std::future<bool>& complete, const Front& front, int status) {
 }  // namespace
 
 int run_job(const RunArguments& arguments, const Front& front) {
-    const auto cores = arguments.bind ? allowed_cores() : std::vector<Processors>{};
+    std::optional<Binding> binding;
+    if (arguments.bind) binding.emplace(host_hardware(), own_claim(), arguments.ranks);
     OutputRelay relay;
     std::map<pid_t, int> ranks;
     for (int rank = 0; rank < arguments.ranks; ++rank) {
-        auto started =
-            start_rank(rank, arguments.program, share_of(cores, rank, arguments.ranks), front.mask);
+        const auto cores = binding ? binding->claims[rank].processors : Processors{};
+        auto started = start_rank(rank, arguments.program, cores, front.mask);
         if (started.failure != 0) {
-            return explain_failed_start(arguments.program.front(), started.failure);
+            return explain_failed_start("run", arguments.program.front(), started.failure);
         }
         ranks[started.pid] = rank;
         relay.add(std::move(started.output), STDOUT_FILENO);
         relay.add(std::move(started.errors), STDERR_FILENO);
+    }
+    if (binding && !binding->why_unbound.empty()) {
+        const auto line = fmt::format("faro run: {}\n", binding->why_unbound);
+        static_cast<void>(std::fputs(line.c_str(), stderr));
     }
     // The ranks stay in the front's process group, and so keep the terminal. The supervisor leaves,
     // to outlive a SIGKILL to that group.

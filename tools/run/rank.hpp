@@ -2,7 +2,7 @@
 #pragma once
 
 #include "lib/base/descriptor.hpp"
-#include "tools/run/cores.hpp"
+#include "tools/binding.hpp"
 
 #include <csignal>
 #include <string>

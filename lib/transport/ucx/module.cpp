@@ -225,7 +225,7 @@ std::unique_ptr<OpenTransport> open(const NetworkSetup& setup, bool for_rdma, Si
     return std::make_unique<UcxTransport>(setup, for_rdma, sink);
 }
 
-constexpr UcxModule entry{open, ucs_debug_disable_signal};
+constexpr UcxModule entry{open, ucs_debug_disable_signal, ucp_get_version_string};
 
 }  // namespace
 }  // namespace faro::ucx

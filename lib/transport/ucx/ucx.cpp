@@ -40,13 +40,21 @@ const UcxModule& load_as_guest() {
     return module;
 }
 
+const UcxModule& ucx_module() {
+    static const UcxModule& loaded = load_as_guest();
+    return loaded;
+}
+
 }  // namespace
 
 std::unique_ptr<OpenTransport> open_ucx(const NetworkSetup& setup, bool for_rdma, Sink& sink) {
     // UCX starts a thread of its own, which must not take the program's signals.
     const SignalsBlocked blocked;
-    static const UcxModule& module = load_as_guest();
-    return module.open(setup, for_rdma, sink);
+    return ucx_module().open(setup, for_rdma, sink);
+}
+
+std::string ucx_version() {
+    return ucx_module().version();
 }
 
 }  // namespace faro

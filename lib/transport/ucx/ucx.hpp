@@ -21,11 +21,15 @@ public:
 [[nodiscard]] std::unique_ptr<OpenTransport> open_ucx(const NetworkSetup& setup, bool for_rdma,
                                                       Sink& sink);
 
+/// Loads the module, or throws with the reason.
+[[nodiscard]] std::string ucx_version();
+
 /// The module's entry.
 struct UcxModule {
     decltype(&open_ucx) open;
     /// Makes UCX forget that it took this signal, so that it leaves it alone at exit as well.
     void (*release_signal)(int number);
+    const char* (*version)();
 };
 
 }  // namespace faro

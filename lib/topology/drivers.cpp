@@ -1,0 +1,104 @@
+#include "lib/topology/drivers.hpp"
+
+#include "lib/topology/system_file.hpp"
+
+#include <dlfcn.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <filesystem>
+#include <memory>
+#include <sstream>
+
+namespace faro {
+namespace {
+
+/// Ascending, with mlx5_2 before mlx5_10.
+std::vector<std::string> names_in(const std::string& directory) {
+    std::error_code absent;
+    std::vector<std::string> names;
+    for (const auto& entry : std::filesystem::directory_iterator(directory, absent)) {
+        names.push_back(entry.path().filename());
+    }
+    std::ranges::sort(names, {}, [](const auto& name) { return std::pair(name.size(), name); });
+    return names;
+}
+
+/// `directory` has files such as state, "4: ACTIVE", and rate, "200 Gb/sec (4X HDR)".
+Nic read_port(const std::string& directory) {
+    Nic port;
+    const auto state = read_system_file(directory + "/state");
+    port.state = state.substr(state.rfind(' ') + 1);
+    const bool infiniband = read_system_file(directory + "/link_layer") == "InfiniBand";
+    port.kind = infiniband ? Nic::Kind::infiniband : Nic::Kind::rdma_ethernet;
+    std::istringstream(read_system_file(directory + "/rate")) >> port.gigabits;
+    port.gigabits = std::max(port.gigabits, 0.0);
+    return port;
+}
+
+}  // namespace
+
+std::vector<Nic> rdma_ports(const std::string& root) {
+    const auto devices = root + "/sys/class/infiniband/";
+    std::vector<Nic> ports;
+    for (const auto& device : names_in(devices)) {
+        for (const auto& number : names_in(devices + device + "/ports")) {
+            auto& port = ports.emplace_back(read_port(devices + device + "/ports/" + number));
+            port.name = device + ":" + number;
+            port.interfaces = names_in(devices + device + "/device/net");
+        }
+    }
+    return ports;
+}
+
+bool rdma_is_accessible(const std::string& root) {
+    return access((root + "/dev/infiniband").c_str(), F_OK) == 0;
+}
+
+bool has_active_rdma_port() {
+    return rdma_is_accessible() && std::ranges::any_of(rdma_ports(), &Nic::up);
+}
+
+std::string interface_state(const std::string& name) {
+    const auto state = read_system_file("/sys/class/net/" + name + "/operstate");
+    if (state == "up") return "ACTIVE";
+    return state.ends_with("down") ? "DOWN" : "";
+}
+
+std::vector<Gpu> driver_gpus(const std::string& root) {
+    const auto directory = root + "/proc/driver/nvidia/gpus/";
+    std::vector<Gpu> gpus;
+    for (const auto& bus_id : names_in(directory)) {
+        const auto text = read_system_file(directory + bus_id + "/information");
+        // CUDA skips a GPU that a container or a device cgroup withholds. Until the driver is first
+        // used there may be no device files at all.
+        const auto file = root + "/dev/nvidia" + field_of(text, "Device Minor:");
+        if (access((root + "/dev/nvidiactl").c_str(), F_OK) == 0 &&
+            parse_int(field_of(text, "Device Minor:")) >= 0 &&
+            access(file.c_str(), R_OK | W_OK) != 0) {
+            continue;
+        }
+        gpus.push_back({lowercase(bus_id), field_of(text, "GPU UUID:"), field_of(text, "Model:")});
+    }
+    return gpus;
+}
+
+std::string current_gpu() {
+    // A program that has not loaded the driver's library has chosen nothing.
+    const std::unique_ptr<void, int (*)(void*)> cuda(
+        dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD), dlclose);
+    if (!cuda) return {};
+    const auto get_device = reinterpret_cast<int (*)(int*)>(dlsym(cuda.get(), "cuCtxGetDevice"));
+    const auto get_bus_id =
+        reinterpret_cast<int (*)(char*, int, int)>(dlsym(cuda.get(), "cuDeviceGetPCIBusId"));
+    int device = 0;
+    std::array<char, 32> text{};
+    if (get_device == nullptr || get_bus_id == nullptr || get_device(&device) != 0 ||
+        get_bus_id(text.data(), text.size() - 1, device) != 0) {
+        return {};
+    }
+    return lowercase(text.data());
+}
+
+}  // namespace faro

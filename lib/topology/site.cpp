@@ -1,0 +1,40 @@
+#include "lib/topology/site.hpp"
+
+#include "lib/topology/drivers.hpp"
+#include "lib/topology/machine.hpp"
+
+#include <cstdlib>
+
+namespace faro {
+
+Claim own_claim() {
+    Claim claim{.processors = allowed_processors(), .chosen_gpu = current_gpu()};
+    // Not environment(), to which an empty value is no value. To CUDA it means no GPU.
+    if (const char* visible = std::getenv("CUDA_VISIBLE_DEVICES")) claim.visible_gpus = visible;
+    return claim;
+}
+
+void put_claim(Writer& writer, const Claim& claim) {
+    writer.put_list(claim.processors).put<std::uint8_t>(claim.visible_gpus ? 1 : 0);
+    if (claim.visible_gpus) writer.put_text(*claim.visible_gpus);
+    writer.put_text(claim.chosen_gpu);
+}
+
+Claim get_claim(Reader& reader) {
+    Claim claim{.processors = reader.get_list<int>()};
+    if (reader.get<std::uint8_t>() != 0) claim.visible_gpus = reader.get_text();
+    claim.chosen_gpu = reader.get_text();
+    return claim;
+}
+
+NicWishes nic_wishes(const Settings& settings) {
+    return {settings.interfaces, environment("UCX_NET_DEVICES")};
+}
+
+const Placement& Site::placement() const {
+    std::call_once(placed_,
+                   [this] { placement_ = place(host_hardware(), claims_, wishes_).at(index_); });
+    return placement_;
+}
+
+}  // namespace faro

@@ -1,0 +1,38 @@
+// A rank's place on this machine, worked out when it is first asked for.
+#pragma once
+
+#include "lib/base/settings.hpp"
+#include "lib/base/wire.hpp"
+#include "lib/topology/placement.hpp"
+
+#include <mutex>
+
+namespace faro {
+
+/// The calling thread's processors and GPUs.
+[[nodiscard]] Claim own_claim();
+void put_claim(Writer& writer, const Claim& claim);
+[[nodiscard]] Claim get_claim(Reader& reader);
+
+[[nodiscard]] NicWishes nic_wishes(const Settings& settings);
+
+/// Any thread may call.
+class Site {
+public:
+    /// `claims` are those of the job's ranks under this kernel, of which this one is `index`.
+    Site(std::vector<Claim> claims, int index, NicWishes wishes)
+        : claims_(std::move(claims)), index_(index), wishes_(std::move(wishes)) {}
+
+    [[nodiscard]] int ranks() const noexcept { return static_cast<int>(claims_.size()); }
+    [[nodiscard]] int index() const noexcept { return index_; }
+    [[nodiscard]] const Placement& placement() const;
+
+private:
+    std::vector<Claim> claims_;
+    int index_;
+    NicWishes wishes_;
+    mutable std::once_flag placed_;
+    mutable Placement placement_;
+};
+
+}  // namespace faro
