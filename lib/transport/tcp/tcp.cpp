@@ -17,7 +17,8 @@ constexpr std::uint64_t lobby_token = UINT64_MAX;
 constexpr std::uint64_t dialer_token = UINT64_MAX - 1;
 
 /// A message up to this size takes one recv. As much of a transfer's start is copied once more.
-constexpr std::size_t scratch_size = 32 * KiB;
+/// With 32 KiB, blocks of that size took a second recv for their last bytes, and a tenth longer.
+constexpr std::size_t scratch_size = 65 * KiB;
 
 /// A caller that spins for one peer looks at the others once in this many polls.
 constexpr unsigned polls_per_survey = 16;
