@@ -1,12 +1,11 @@
 #include "bootstrap/store.hpp"
 
+#include "bootstrap/sleeper.hpp"
 #include "bootstrap/store_server.hpp"
 #include "lib/base/dialer.hpp"
 #include "lib/base/socket.hpp"
 #include "lib/base/thread.hpp"
 #include "lib/base/units.hpp"
-
-#include <poll.h>
 
 #include <algorithm>
 
@@ -21,30 +20,6 @@ constexpr Duration quiet_time = 10s;
 
 /// The pause between calls to a store that is not there yet doubles up to this.
 constexpr Duration longest_pause = 100ms;
-
-/// Sleeps, and keeps the caller's hook running meanwhile.
-class Sleeper {
-public:
-    explicit Sleeper(std::function<void()> hook) : hook_(std::move(hook)) {}
-
-    /// May return early. A negative descriptor is never ready.
-    void wait(int descriptor, short events, Instant deadline) {
-        if (hook_ && Clock::now() >= hook_due_) {
-            hook_due_ = Clock::now() + 1ms;
-            hook_();
-        }
-        pollfd entry{descriptor, events, 0};
-        poll(&entry, 1, milliseconds_until(hook_ ? std::min(deadline, hook_due_) : deadline));
-    }
-
-    void sleep_until(Instant deadline) {
-        while (Clock::now() < deadline) wait(-1, 0, deadline);
-    }
-
-private:
-    std::function<void()> hook_;
-    Instant hook_due_ = Clock::now() + 1ms;
-};
 
 class StoreClient final : public Bootstrap {
 public:

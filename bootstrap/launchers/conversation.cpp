@@ -1,17 +1,14 @@
 #include "bootstrap/launchers/conversation.hpp"
 
-#include "lib/base/poller.hpp"
 #include "lib/base/socket.hpp"
 #include "lib/base/units.hpp"
-
-#include <poll.h>
 
 #include <algorithm>
 
 namespace faro {
 
 LauncherPatience::LauncherPatience(const Settings& settings, int rank)
-    : hook_(settings.on_wait),
+    : sleeper_(settings.on_wait),
       log_(settings.log, rank),
       limit_(settings.init_timeout),
       deadline_(Clock::now() + limit_),
@@ -39,11 +36,7 @@ bool LauncherPatience::poll_until(int descriptor, short events, Instant until) {
         log_.warn("start-up is still waiting for {}", what_);
         warning_due_ = Instant::max();
     }
-    until = std::min({until, deadline_, warning_due_, hook_ ? now + 1ms : until});
-    pollfd entry{descriptor, events, 0};
-    if (poll(&entry, 1, milliseconds_until(until)) > 0) return true;
-    if (hook_) hook_();
-    return false;
+    return sleeper_.wait(descriptor, events, std::min({until, deadline_, warning_due_}));
 }
 
 void Conversation::send(std::string_view bytes) {

@@ -1,6 +1,7 @@
 // Blocking exchanges with a launcher, bounded by FARO_INIT_TIMEOUT.
 #pragma once
 
+#include "bootstrap/sleeper.hpp"
 #include "lib/base/descriptor.hpp"
 #include "lib/base/error.hpp"
 #include "lib/base/settings.hpp"
@@ -25,7 +26,7 @@ public:
 private:
     [[nodiscard]] bool poll_until(int descriptor, short events, Instant until);
 
-    std::function<void()> hook_;
+    Sleeper sleeper_;
     Log log_;
     Duration limit_;
     Instant deadline_;
