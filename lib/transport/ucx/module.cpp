@@ -181,7 +181,13 @@ private:
         while (!hub_.stirred.empty()) {
             Link* link = hub_.stirred.back();
             hub_.stirred.pop_back();
-            link->advance();
+            try {
+                link->advance();
+            } catch (...) {
+                // Out of memory, and an item may be lost. The watcher must outlive that.
+                link->cut();
+                hub_.sink.broke(current_error());
+            }
         }
         return any;
     }
