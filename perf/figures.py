@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import geometric_mean
 
 from targets import LINES, NOISE_FLOOR, Line, Row, size_name
-from yardstick import CACHE, SETTINGS, WHOLE, Timings
+from yardstick import CACHE, ROOT, SETTINGS, WHOLE, BenchmarkError, Timings
 
 Results = dict[Line, Timings]
 
@@ -95,6 +95,18 @@ def table(results: Results) -> str:
             f"Compared with: {describe_rivals(results)}.",
         ]
     )
+
+
+def publish(name: str, text: str) -> None:
+    """Replaces what stands between the marks of that name in docs/performance.md."""
+    page = ROOT / "docs/performance.md"
+    begin, end = f"<!-- {name}: begin -->", f"<!-- {name}: end -->"
+    before, _, rest = (page.read_text() if page.exists() else "").partition(begin)
+    _, found, after = rest.partition(end)
+    if not found:
+        raise BenchmarkError(f"{page} needs the lines {begin} and {end}, for the table")
+    page.write_text(f"{before}{begin}\n\n{text}\n\n{end}{after}")
+    print(f"wrote {page}")
 
 
 # label: (rows, colour). The colours, and the grey of the rest, show on light and dark pages alike.

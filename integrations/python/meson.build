@@ -28,6 +28,7 @@ nanobind_lib = static_library(
 binding_sources = files('binding/communicator.cpp', 'binding/module.cpp', 'binding/shuffle.cpp')
 
 subdir('faro')
+alias_target('python', python_module, faro_command)
 
 # A wheel's commands lie apart from its libraries. This copy lies beside them, where it finds the
 # modules, and the `faro` script runs it.
