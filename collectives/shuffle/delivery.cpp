@@ -49,10 +49,8 @@ Delivery::Delivery(Channel& channel, Inbox& inbox, std::vector<Consignment> parc
             notify(Note::Step::ask, leg.parcel);
             continue;
         }
-        own_room_ = inbox.make_room(leg.parcel.shape);
-        leg.target = own_room_.data();
-        leg.granted = true;
-        under_way_.push_back(&leg);
+        inbox.ask_own(leg.parcel.shape);
+        own_ = &leg;
     }
 }
 
@@ -66,10 +64,23 @@ Progress Delivery::advance() {
     if (unfinished_ == 0) return Progress::done;
     // The ranks that this one waits for may be waiting for it.
     bool moved = inbox_.serve();
+    if (own_ != nullptr && !own_->granted) {
+        own_room_ = inbox_.take_own(own_->parcel.shape.lane);
+        if (own_room_) {
+            own_->target = own_room_.data();
+            own_->granted = true;
+            under_way_.push_back(own_);
+        }
+    }
     const auto grants = subject(Kind::grant, legs_.front().parcel.shape.lane);
     while (const auto grant = channel_.take(grants)) {
         use_grant(*grant);
         moved = true;
+    }
+    if (!under_way_.empty()) {
+        waiting_.reset();
+    } else if (traced_ && !waiting_) {
+        waiting_.emplace(channel_.runtime().trace(), "wait for credit");
     }
     if (author_ != nullptr && !under_way_.empty()) {
         if (linger()) return Progress::moved;

@@ -21,6 +21,9 @@ public:
     /// Returns once nothing reads the parcels' memory.
     ~Delivery();
 
+    /// Only if one thread advances it, and does nothing else until it is done.
+    void trace_waits() noexcept { traced_ = true; }
+
     Progress advance() override;
     [[nodiscard]] std::vector<int> awaited() override;
     [[nodiscard]] std::string name() override { return "shuffle insert"; }
@@ -53,7 +56,10 @@ private:
     std::vector<Leg> legs_;
     std::vector<Leg*> under_way_;
     std::size_t unfinished_;
+    Leg* own_ = nullptr;
     Block own_room_;
+    bool traced_ = false;
+    std::optional<Trace::Range> waiting_;
 };
 
 }  // namespace faro::shuffle

@@ -21,13 +21,14 @@ bool Inbox::serve() {
             const auto [step, shape] = Reader(message->bytes).get<Note>();
             if (ended_[message->rank]) refuse(message->rank, "went on after it had finished");
             switch (step) {
-                case Note::Step::ask: grant(message->rank, shape); break;
+                case Note::Step::ask: enqueue(message->rank, shape); break;
                 case Note::Step::filled: accept(message->rank, shape.lane); break;
                 case Note::Step::end: end(message->rank); break;
                 default: refuse(message->rank, "sent an unknown message");
             }
             served = true;
         }
+        while (grant_next()) served = true;
     } catch (...) {
         // Under the lock, or another thread could go on past the lost note and finish.
         channel_.fail(current_error());
@@ -36,12 +37,20 @@ bool Inbox::serve() {
     return served;
 }
 
-Block Inbox::make_room(const Shape& shape) {
-    return account_.take(shape.bytes(), channel_.rank());
+void Inbox::ask_own(const Shape& shape) {
+    const std::lock_guard lock(mutex_);
+    if (!abandoned_) enqueue(channel_.rank(), shape);
+}
+
+Block Inbox::take_own(std::uint32_t lane) {
+    const std::lock_guard lock(mutex_);
+    const auto found = grants_.find({channel_.rank(), lane});
+    if (found == grants_.end() || !found->second.block) return {};
+    return std::move(grants_.extract(found).mapped().block);
 }
 
 void Inbox::accept_own(const Shape& shape, Block block) {
-    auto parcel = std::make_shared<Parcel>(channel_.rank(), shape, block);
+    auto parcel = std::make_shared<Parcel>(channel_.rank(), shape, block.memory());
     store_.add(std::move(parcel), std::move(block));
 }
 
@@ -62,7 +71,10 @@ std::vector<int> Inbox::unended() const {
 void Inbox::abandon() noexcept {
     const std::lock_guard lock(mutex_);
     abandoned_ = true;
+    demand_.reset();
+    queue_.clear();
     for (auto& [sender, open] : grants_) {
+        if (!open.block || sender.first == channel_.rank()) continue;
         if (channel_.path(sender.first) == Path::shm) {
             channel_.retire(open.block.memory());
         } else {
@@ -72,14 +84,32 @@ void Inbox::abandon() noexcept {
     grants_.clear();
 }
 
-void Inbox::grant(int rank, const Shape& shape) {
+void Inbox::enqueue(int rank, const Shape& shape) {
     if (!shape.plausible() || grants_.contains({rank, shape.lane})) {
         refuse(rank, "asked room for an impossible parcel");
     }
-    auto block = make_room(shape);
-    auto& open = grants_[{rank, shape.lane}];
-    open.shape = shape;
-    open.block = std::move(block);
+    grants_[{rank, shape.lane}].shape = shape;
+    queue_.emplace_back(rank, shape.lane);
+}
+
+bool Inbox::grant_next() {
+    if (queue_.empty()) return false;
+    const auto rank = queue_.front().first;
+    auto& open = grants_.at(queue_.front());
+    const auto& shape = open.shape;
+    if (!demand_) {
+        demand_.emplace(account_, shape.bytes(), Use::records, channel_.rank(),
+                        [this] { channel_.runtime().wake(); });
+    }
+    open.block = demand_->take();
+    if (!open.block) return false;
+    demand_.reset();
+    queue_.pop_front();
+
+    if (rank == channel_.rank()) {
+        channel_.runtime().wake();
+        return true;
+    }
     std::uint64_t offset = 0;
     if (channel_.path(rank) == Path::shm) {
         offset = channel_.runtime().heap().offset_of(open.block.data());
@@ -88,16 +118,19 @@ void Inbox::grant(int rank, const Shape& shape) {
                         {open.block.data(), shape.bytes()});
     }
     channel_.send(rank, subject(Kind::grant, shape.lane), bytes_of(offset));
+    return true;
 }
 
 void Inbox::accept(int rank, std::uint32_t lane) {
     const auto found = grants_.find({rank, lane});
-    if (found == grants_.end()) refuse(rank, "sent a parcel that it had no room for");
+    if (found == grants_.end() || !found->second.block) {
+        refuse(rank, "sent a parcel that it had no room for");
+    }
     auto& open = found->second;
     if (channel_.path(rank) != Path::shm && !open.transfer.is(Transfer::State::done)) {
         blame(rank, ErrorCode::peer_lost, "a parcel from {} was cut short", channel_.name(rank));
     }
-    auto parcel = std::make_shared<Parcel>(rank, open.shape, open.block);
+    auto parcel = std::make_shared<Parcel>(rank, open.shape, open.block.memory());
     auto block = std::move(open.block);
     grants_.erase(found);
     if (!parcel->well_formed(owned_)) refuse(rank, "sent a malformed parcel");

@@ -5,6 +5,8 @@
 #include "collectives/shuffle/store.hpp"
 #include "lib/runtime/channel.hpp"
 
+#include <deque>
+
 namespace faro::shuffle {
 
 /// Grants room to senders, first come, first served, and puts what they send in the store. The
@@ -13,12 +15,14 @@ class Inbox {
 public:
     Inbox(Channel& channel, Account& account, Store& store, Positions owned);
 
-    /// Answers the notes that have arrived, and says whether there were any. If it throws, the
-    /// channel has failed.
+    /// Takes the notes that have arrived and grants what there is room for. Says whether anything
+    /// happened. If it throws, the channel has failed.
     bool serve();
 
-    /// Room for a parcel. Every sender's comes from here, this rank's own included.
-    [[nodiscard]] Block make_room(const Shape& shape);
+    /// This rank's own parcels queue with the others. take_own() is empty until serve() has
+    /// granted.
+    void ask_own(const Shape& shape);
+    [[nodiscard]] Block take_own(std::uint32_t lane);
     void accept_own(const Shape& shape, Block block);
 
     /// Whether every other rank has ended.
@@ -29,13 +33,16 @@ public:
     void abandon() noexcept;
 
 private:
+    using Sender = std::pair<int, std::uint32_t>;
     struct Grant {
         Shape shape;
+        /// Empty while it is only asked for.
         Block block;
         Transfer transfer;
     };
 
-    void grant(int rank, const Shape& shape);
+    void enqueue(int rank, const Shape& shape);
+    [[nodiscard]] bool grant_next();
     void accept(int rank, std::uint32_t lane);
     void end(int rank);
     [[noreturn]] void refuse(int rank, std::string_view deed) const;
@@ -47,7 +54,10 @@ private:
 
     mutable std::mutex mutex_;
     /// By source and lane.
-    std::map<std::pair<int, std::uint32_t>, Grant> grants_;
+    std::map<Sender, Grant> grants_;
+    /// Those that wait for room, and the first one's place in the budget's own queue.
+    std::deque<Sender> queue_;
+    std::optional<Demand> demand_;
     std::vector<bool> ended_;
     int open_senders_;
     bool abandoned_ = false;

@@ -24,12 +24,11 @@ bool Outbox::insert(Position position, ByteView record) {
     const Turn turn(*this, lane);
     if (stage(lane, position, record)) return true;
     if (!flush(lane)) return false;
-    if (record.size() > sizes_.longest_staged) {
-        send_fragments(lane, position, record.size(), record);
-        return true;
+    if (record.size() <= sizes_.longest_staged && grow(lane, record.size())) {
+        return stage(lane, position, record);
     }
-    grow(lane, record.size());
-    return stage(lane, position, record);
+    send_fragments(lane, position, record.size(), record);
+    return true;
 }
 
 bool Outbox::place(std::span<const Entry> entries, const Author& author, std::byte* packing) {
@@ -46,6 +45,26 @@ bool Outbox::dictate(Position position, std::size_t bytes, const Dictation& dict
     if (!flush(lane)) return false;
     dictation([&](ByteView part) { send_fragments(lane, position, bytes, part); });
     return true;
+}
+
+Block Outbox::take_memory(std::size_t bytes, Use use) {
+    struct Room final : Waitable {
+        explicit Room(Demand& made) : demand(made) {}
+        Progress advance() override {
+            block = demand.take();
+            return block ? Progress::done : Progress::idle;
+        }
+        std::vector<int> awaited() override { return {}; }
+        std::string name() override { return "shuffle insert"; }
+        Demand& demand;
+        Block block;
+    };
+    Demand demand(account_, bytes, use, channel_.rank(), [this] { channel_.runtime().wake(); });
+    if (auto block = demand.take()) return block;
+    const Trace::Range range(channel_.runtime().trace(), "wait for memory", "bytes", bytes);
+    Room room(demand);
+    Waiter(channel_, room).wait();
+    return std::move(room.block);
 }
 
 void Outbox::close() {
@@ -175,14 +194,20 @@ void Outbox::send_fragments(Lane& lane, Position position, std::size_t whole_byt
     }
 }
 
-void Outbox::grow(Lane& lane, std::size_t record_bytes) {
+/// Resizes an empty batch. False if other takers leave it too small for the record.
+bool Outbox::grow(Lane& lane, std::size_t record_bytes) {
+    const std::size_t copies = any_remote_ ? 2 : 1;
     const auto wanted = std::bit_ceil(4 * std::max(lane.batch.capacity(), record_bytes));
-    const auto capacity = std::clamp(wanted, sizes_.first_batch, sizes_.full_batch);
-    if (capacity == lane.batch.capacity()) return;
+    const auto share = std::bit_floor(account_.staging_share(lane.memory.size()) / copies);
+    const auto capacity = std::clamp(std::min(std::max(wanted, sizes_.first_batch), share),
+                                     Sizes::least_batch, sizes_.full_batch);
+    if (record_bytes > capacity / 2) return false;
+    if (capacity == lane.batch.capacity()) return true;
     lane.batch = {};
     lane.memory = {};
-    lane.memory = account_.take(any_remote_ ? 2 * capacity : capacity, channel_.rank());
+    lane.memory = take_memory(copies * capacity, Use::staging);
     lane.batch = Batch({lane.memory.data(), capacity});
+    return true;
 }
 
 void Outbox::deliver(Lane& lane, std::vector<Consignment> parcels, std::byte* packing,
@@ -192,6 +217,7 @@ void Outbox::deliver(Lane& lane, std::vector<Consignment> parcels, std::byte* pa
     Delivery delivery(channel_, inbox_, std::move(parcels), packing, author);
     // If the wait throws, the failure wakes the threads that queue for this lane.
     lane.sending.store(true);
+    delivery.trace_waits();
     Waiter(channel_, delivery).wait();
     lane.sending.store(false);
     channel_.runtime().wake();

@@ -35,6 +35,9 @@ public:
     /// As insert(), for a record of `bytes`, at least one, that is nowhere in one piece.
     [[nodiscard]] bool dictate(Position position, std::size_t bytes, const Dictation& dictation);
 
+    /// Memory to send with, for which this may wait until records have been spilled.
+    [[nodiscard]] Block take_memory(std::size_t bytes, Use use);
+
     [[nodiscard]] bool any_remote() const noexcept { return any_remote_; }
 
     /// Waits for inserts that have begun, refuses later ones, and leaves the rest to drain().
@@ -105,7 +108,7 @@ private:
 
     [[nodiscard]] bool flush(Lane& lane);
     void send_fragments(Lane& lane, Position position, std::size_t whole_bytes, ByteView part);
-    void grow(Lane& lane, std::size_t record_bytes);
+    [[nodiscard]] bool grow(Lane& lane, std::size_t record_bytes);
     void deliver(Lane& lane, std::vector<Consignment> parcels, std::byte* packing = nullptr,
                  const Author* author = nullptr);
     void count(const std::vector<Consignment>& parcels);
@@ -118,7 +121,7 @@ private:
     bool any_remote_ = false;
     std::vector<Lane> lanes_;
     /// Apart from the lanes, so that a thread that looks for its own disturbs no other.
-    std::array<std::atomic<const void*>, Sizes::most_lanes> owners_{};
+    std::array<std::atomic<const void*>, most_lanes> owners_{};
     std::atomic<bool> closed_ = false;
 
     enum class Stage { open, draining, ended };

@@ -6,6 +6,14 @@
 
 namespace faro::shuffle {
 
+/// Where records come from: a rank, then one of its lanes. A partition is read in this order.
+using Origin = std::uint32_t;
+inline constexpr std::uint32_t most_lanes = 32;
+
+[[nodiscard]] constexpr int source_of(Origin origin) noexcept {
+    return static_cast<int>(origin / most_lanes);
+}
+
 /// An index entry: one partition's records, which end before record number `end` of the parcel.
 struct Run {
     Position position;
@@ -57,38 +65,63 @@ struct Stretch {
 
 /// Records that lie back to back in memory.
 struct Piece {
-    std::shared_ptr<const std::byte> memory;
     const std::byte* data = nullptr;
     std::size_t records = 0;
     std::size_t first_bytes = 0;
     /// One more than there are records, or null if every record has `first_bytes`.
     const std::uint32_t* offsets = nullptr;
+
+    /// Of the first `count` records.
+    [[nodiscard]] std::size_t bytes(std::size_t count) const noexcept {
+        return offsets != nullptr ? offsets[count] - offsets[0] : count * first_bytes;
+    }
 };
 
-/// A parcel that has arrived. Readers reach its records through piece() alone, and keep only the
-/// piece's memory, so where a parcel rests between reads is its own affair.
+/// A parcel in memory.
 class Parcel {
 public:
-    Parcel(int source, const Shape& shape, const Block& block) noexcept
-        : source_(source), shape_(shape), memory_(block.memory()), fragment_{shape.position, 1} {}
+    Parcel(int source, const Shape& shape, std::shared_ptr<const std::byte> memory) noexcept
+        : source_(source),
+          shape_(shape),
+          memory_(std::move(memory)),
+          fragment_{shape.position, 1} {}
 
-    [[nodiscard]] int source() const noexcept { return source_; }
+    [[nodiscard]] Origin origin() const noexcept { return source_ * most_lanes + shape_.lane; }
     [[nodiscard]] const Shape& shape() const noexcept { return shape_; }
-    [[nodiscard]] std::span<const Run> index() const noexcept;
-    [[nodiscard]] Piece piece(Stretch stretch) const noexcept;
 
-    /// Says that piece() will soon be asked for these records.
-    void read_ahead(Stretch stretch) const noexcept;
+    [[nodiscard]] std::span<const Run> index() const noexcept {
+        if (shape_.is_fragment()) return {&fragment_, 1};
+        return {reinterpret_cast<const Run*>(memory_.get() + shape_.index_at()), shape_.runs};
+    }
+
+    [[nodiscard]] Piece piece(Stretch stretch) const noexcept {
+        const std::size_t first = stretch.first;
+        const auto records = stretch.end - first;
+        if (shape_.record_bytes != Shape::varied) {
+            return {memory_.get() + first * shape_.record_bytes, records, shape_.record_bytes};
+        }
+        const auto* starts = offsets() + first;
+        return {memory_.get() + starts[0], records, starts[1] - starts[0], starts};
+    }
+
+    /// The first byte that piece() or its caller will touch.
+    [[nodiscard]] const void* first_needed(Stretch stretch) const noexcept {
+        if (shape_.record_bytes == Shape::varied) return offsets() + stretch.first;
+        return memory_.get() + std::size_t{stretch.first} * shape_.record_bytes;
+    }
 
     /// Whether the index and offsets are in order, stay inside the parcel and name only `owned`.
-    [[nodiscard]] bool well_formed(Positions owned) const noexcept;
+    /// With `repeats`, a partition may have several runs.
+    [[nodiscard]] bool well_formed(Positions owned, bool repeats = false) const noexcept;
 
 private:
-    [[nodiscard]] const std::uint32_t* offsets() const noexcept;
+    [[nodiscard]] const std::uint32_t* offsets() const noexcept {
+        return reinterpret_cast<const std::uint32_t*>(memory_.get() + shape_.offsets_at());
+    }
 
     int source_;
     Shape shape_;
-    /// Uncounted, since a reader may keep the parcel after the store has let go of it.
+    /// Uncounted, since a Record may keep the parcel after the store has let go of it.
     std::shared_ptr<const std::byte> memory_;
     Run fragment_;
 };

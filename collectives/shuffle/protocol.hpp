@@ -2,7 +2,7 @@
 //
 //     sender                             receiver
 //     ask(shape)                    ->
-//                                   <-   grant(place), once it has made room
+//                                   <-   grant(place), once it has room, by spilling if need be
 //     writes or sends the parcel
 //     filled                        ->
 //     ...

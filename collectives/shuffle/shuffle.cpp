@@ -6,11 +6,6 @@
 namespace faro {
 namespace {
 
-/// A forked child's copy shares its parent's pages, and locks that it may never get.
-void delete_unless_forked(Shuffle::State* state) {
-    if (!state->forked()) delete state;
-}
-
 class Finishing final : public Request::Work {
 public:
     explicit Finishing(std::shared_ptr<Shuffle::State> state)
@@ -36,7 +31,7 @@ private:
 Shuffle::Shuffle(Communicator& comm, std::size_t partitions, std::size_t memory_limit,
                  std::string_view spill_directory, std::span<const int> owners)
     : state_(new State(comm.state(), partitions, memory_limit, spill_directory, owners),
-             delete_unless_forked) {}
+             delete_unless_forked<State>()) {}
 
 Shuffle::Shuffle(Shuffle&& other) noexcept = default;
 
@@ -80,9 +75,7 @@ const std::vector<std::size_t>& Shuffle::local_partitions() const {
 
 Records Shuffle::read(std::size_t partition) const {
     Records records;
-    if (auto contents = state().read(partition); !contents.parts.empty()) {
-        records.contents_ = std::make_shared<Records::Contents>(std::move(contents));
-    }
+    records.contents_ = state().read(partition);
     return records;
 }
 

@@ -1,5 +1,7 @@
 #include "collectives/shuffle/state.hpp"
 
+#include "lib/base/units.hpp"
+
 #include <algorithm>
 
 namespace faro {
@@ -25,16 +27,28 @@ shuffle::Terms agree(Communicator::State& group, const shuffle::Proposal& mine) 
 }  // namespace
 
 Shuffle::State::State(Communicator::State& group, std::size_t partitions, std::size_t memory_limit,
-                      std::string_view /*spill_directory*/, std::span<const int> owners,
+                      std::string_view spill_directory, std::span<const int> owners,
                       std::string_view purpose)
     : group_(group.shared_from_this()),
       channel_(group.channel().shared_runtime(), group.channel().peers(), &group.channel()),
       account_(std::make_shared<Account>(group.budget(), memory_limit)),
-      terms_(agree(group, {partitions, owners, account_->limit(), channel_.address(), purpose})),
+      spill_directories_(spill_directory.empty() ? channel_.runtime().settings().spill_directory
+                                                 : spill_directory),
+      terms_(agree(group, {partitions, owners, memory_limit == 0 ? 0 : account_->limit(),
+                           spill_directories_, channel_.address(), purpose})),
       owned_(terms_.placement.positions_of(channel_.rank())),
-      store_(*account_, owned_),
-      inbox_(channel_, *account_, store_, owned_),
+      store_(new shuffle::Store({account_, owned_, channel_.rank(), spill_directories_,
+                                 channel_.runtime().shared_trace(), channel_.runtime().log(),
+                                 [this](const Error& error) { channel_.fail(error); }}),
+             delete_unless_forked<shuffle::Store>()),
+      inbox_(channel_, *account_, *store_, owned_),
       outbox_(channel_, *account_, inbox_, terms_) {
+    const auto asked =
+        std::min(memory_limit, channel_.runtime().settings().memory_limit.value_or(SIZE_MAX));
+    if (asked < Budget::least_limit) {
+        channel_.runtime().log().warn("a memory limit of {} counts as {}, the least that works",
+                                      format_bytes(asked), format_bytes(Budget::least_limit));
+    }
     channel_.connect(std::move(terms_.addresses));
     channel_.runtime().worker().add(*this);
 }
@@ -42,6 +56,7 @@ Shuffle::State::State(Communicator::State& group, std::size_t partitions, std::s
 Shuffle::State::~State() {
     channel_.runtime().worker().remove(*this);
     abandon();
+    store_->disown();
 }
 
 void Shuffle::State::start_finish() {
@@ -81,22 +96,25 @@ const std::vector<std::size_t>& Shuffle::State::local_partitions() {
     return local_partitions_;
 }
 
-Records::Contents Shuffle::State::read(std::size_t partition) {
-    auto contents = store_.find(readable_position("shuffle read", partition));
+std::shared_ptr<const Records::Contents> Shuffle::State::read(std::size_t partition) {
+    const auto position = readable_position("shuffle read", partition);
+    if (lost_records()) throw in_context("shuffle read", channel_.rank(), channel_.failure());
+    auto contents = store_->open(position);
     if (!contents) refuse("shuffle read", fmt::format("partition {} was released", partition));
-    return std::move(*contents);
+    return contents;
 }
 
 void Shuffle::State::release(std::size_t partition) {
-    store_.release(readable_position("shuffle release", partition));
+    store_->release(readable_position("shuffle release", partition));
 }
 
-std::map<std::string, std::uint64_t> Shuffle::State::statistics() const {
-    std::map<std::string, std::uint64_t> numbers{{"received_bytes", store_.received_bytes()},
-                                                 {"held_bytes", account_->held()},
-                                                 {"peak_bytes", account_->peak()},
-                                                 {"limit_bytes", account_->limit()},
-                                                 {"spilled_bytes", 0}};
+std::map<std::string, std::uint64_t> Shuffle::State::statistics() {
+    std::map<std::string, std::uint64_t> numbers{
+        {"held_bytes", account_->held()},
+        {"peak_bytes", account_->peak()},
+        {"limit_bytes", account_->limit()},
+        {"wait_nanoseconds", channel_.line().waited_nanoseconds.load()}};
+    store_->add_statistics(numbers);
     outbox_.add_statistics(numbers);
     return numbers;
 }
@@ -111,7 +129,7 @@ Progress Shuffle::State::advance() {
         if (sending != Progress::done || !inbox_.complete()) {
             return served || sending == Progress::moved ? Progress::moved : Progress::idle;
         }
-        store_.seal();
+        store_->seal();
     } catch (...) {
         // Under the lock, or another thread could go on past a lost message.
         channel_.fail(current_error());
@@ -146,7 +164,18 @@ void Shuffle::State::abandon() noexcept {
     if (finished_) return;
     outbox_.abandon();
     inbox_.abandon();
-    store_.clear();
+    store_->clear();
+}
+
+/// Whether some rank's disk has failed the shuffle, so that the whole of its result is no more.
+bool Shuffle::State::lost_records() {
+    if (!channel_.failed()) return false;
+    const auto& cause = channel_.failure();
+    if (cause.code() != ErrorCode::system && cause.code() != ErrorCode::out_of_resources) {
+        return false;
+    }
+    auto& parent = group_->channel();
+    return !parent.failed() || std::string_view(parent.failure().what()) != cause.what();
 }
 
 void Shuffle::State::fail_and_throw() {

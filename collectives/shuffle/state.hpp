@@ -6,8 +6,16 @@
 
 namespace faro {
 
+/// A deleter. A forked child's copy shares its parent's pages, and locks that it may never get.
+template <class T>
+[[nodiscard]] auto delete_unless_forked() {
+    return [birthplace = Birthplace()](T* object) {
+        if (!birthplace.forked()) delete object;
+    };
+}
+
 /// Running, until it is either finished or failed for good: a finished shuffle needs no other rank,
-/// so nothing that happens to them afterwards touches it.
+/// so nothing that happens to them afterwards touches it, but the loss of their records to a disk.
 class Shuffle::State final : Task, public Waitable {
 public:
     State(Communicator::State& group, std::size_t partitions, std::size_t memory_limit,
@@ -35,9 +43,9 @@ public:
     void drop(std::string_view deed) noexcept;
 
     [[nodiscard]] const std::vector<std::size_t>& local_partitions();
-    [[nodiscard]] Records::Contents read(std::size_t partition);
+    [[nodiscard]] std::shared_ptr<const Records::Contents> read(std::size_t partition);
     void release(std::size_t partition);
-    [[nodiscard]] std::map<std::string, std::uint64_t> statistics() const;
+    [[nodiscard]] std::map<std::string, std::uint64_t> statistics();
 
     [[nodiscard]] Channel& channel() noexcept { return channel_; }
     [[nodiscard]] bool forked() const noexcept { return birthplace_.forked(); }
@@ -45,9 +53,9 @@ public:
     // For a table shuffle, which writes its records in place.
     [[nodiscard]] const shuffle::Terms& terms() const noexcept { return terms_; }
     [[nodiscard]] shuffle::Outbox& outbox() noexcept { return outbox_; }
-    /// Memory that counts against the limit, for as long as the caller keeps the block.
+    /// Scratch that counts against the limit. A thread holds one block at a time, within one call.
     [[nodiscard]] Block take_memory(std::size_t bytes) {
-        return account_->take(bytes, channel_.rank());
+        return outbox_.take_memory(bytes, Use::scratch);
     }
     /// For a catch block: fails the shuffle, and throws its first cause in context.
     [[noreturn]] void fail_and_throw();
@@ -59,6 +67,7 @@ public:
 private:
     Progress work() noexcept override;
     void abandon() noexcept;
+    [[nodiscard]] bool lost_records();
     [[noreturn]] void throw_failure();
     [[gnu::cold]] void insert_slowly(std::size_t partition, ByteView record);
     [[noreturn]] void refuse(std::string_view call, const std::string& reason) const;
@@ -69,9 +78,10 @@ private:
     std::shared_ptr<Communicator::State> group_;
     Channel channel_;
     std::shared_ptr<Account> account_;
+    std::string spill_directories_;
     shuffle::Terms terms_;
     shuffle::Positions owned_;
-    shuffle::Store store_;
+    std::shared_ptr<shuffle::Store> store_;
     shuffle::Inbox inbox_;
     shuffle::Outbox outbox_;
 

@@ -1,135 +1,287 @@
 #include "collectives/shuffle/store.hpp"
 
 #include <algorithm>
-#include <numeric>
 
 namespace faro::shuffle {
 namespace {
 
-/// A band is wide enough for this many runs in an average parcel, which pays for searching it.
-constexpr std::size_t runs_per_search = 32;
-constexpr std::size_t widest_band = 4096;
+/// About one for each thread that reads.
+constexpr std::size_t most_parked = 16;
+
+/// A finished shuffle whose disk was full tries again after this long.
+constexpr Duration rest_after_failure = 1s;
+
+/// The first of the `count` neighbouring layers that are cheapest to merge.
+std::size_t smallest_window(const Layers& layers, std::size_t count) {
+    const auto bytes = [&](std::size_t number) {
+        return layers[number]->end - layers[number]->begin;
+    };
+    std::uint64_t sum = 0;
+    std::pair<std::uint64_t, std::size_t> best{UINT64_MAX, 0};
+    for (std::size_t end = 1; end <= layers.size(); ++end) {
+        sum += bytes(end - 1);
+        if (end < count) continue;
+        best = std::min(best, {sum, end - count});
+        sum -= bytes(end - count);
+    }
+    return best.second;
+}
 
 }  // namespace
 
+Store::Store(Setup setup)
+    : account_(std::move(setup.account)),
+      owned_(setup.owned),
+      rank_(setup.rank),
+      archive_(*account_, std::move(setup.spill_directories), std::move(setup.trace), setup.log),
+      alarm_(std::move(setup.alarm)),
+      shelf_(*account_, owned_),
+      unreleased_(owned_.size()) {
+    account_->spiller().add(*this);
+}
+
+Store::~Store() {
+    archive_.stop();
+    account_->spiller().remove(*this);
+}
+
 void Store::add(std::shared_ptr<const Parcel> parcel, Block block) {
-    const auto shape = parcel->shape();
-    const std::lock_guard lock(mutex_);
-    kept_.push_back({std::move(parcel), std::move(block), shape.runs});
-    unreleased_runs_ += shape.runs;
-    received_bytes_ += shape.data_bytes;
+    {
+        const std::lock_guard lock(mutex_);
+        if (cleared_) return;
+        received_bytes_ += parcel->shape().data_bytes;
+        shelf_.add(std::move(parcel), std::move(block));
+    }
+    if (holdings().due) return account_->spiller().nudge();
+    account_->spiller().offer();
 }
 
 void Store::seal() {
     const std::lock_guard lock(mutex_);
-    // A lane's parcels arrive in the order in which they were sealed.
-    std::stable_sort(kept_.begin(), kept_.end(), [](const Kept& one, const Kept& other) {
-        return std::pair(one.parcel->source(), one.parcel->shape().lane) <
-               std::pair(other.parcel->source(), other.parcel->shape().lane);
-    });
-    if (kept_.empty()) return;
-    band_width_ =
-        std::min(widest_band, runs_per_search * kept_.size() * owned_.size() / unreleased_runs_);
+    if (failure_) throw Error(*failure_);
+    shelf_.seal();
+    sealed_ = true;
 }
 
 void Store::clear() noexcept {
+    archive_.stop();
+    // Freed outside the lock, since closing a large file is slow.
+    std::shared_ptr<const Layers> layers;
     const std::lock_guard lock(mutex_);
-    kept_.clear();
-    charts_.clear();
+    cleared_ = true;
+    shelf_.clear();
+    parked_.clear();
+    archive_.cache().clear();
+    layers_.swap(layers);
 }
 
-std::optional<Records::Contents> Store::find(Position position) {
+void Store::disown() noexcept {
+    {
+        const std::lock_guard lock(alarm_mutex_);
+        alarm_ = nullptr;
+    }
+    std::unique_lock lock(mutex_);
+    unreleased_ = 0;
+    if (open_.empty()) return clear_if_unused(lock);
+    try {
+        std::vector<Position> positions;
+        for (const auto& [position, ranges] : open_) positions.push_back(position);
+        shelf_.keep_only(positions);
+    } catch (const std::exception&) {
+        // Then the memory comes back with the last range.
+    }
+}
+
+std::shared_ptr<const Records::Contents> Store::open(Position position) {
+    auto contents = std::make_shared<Records::Contents>();
     const std::lock_guard lock(mutex_);
-    if (released(position)) return std::nullopt;
-    const auto places = places_of(position);
-    Records::Contents contents;
-    contents.parts.reserve(places.size());
-    for (const auto place : places)
-        contents.parts.push_back({kept_[place.parcel].parcel, place.stretch});
+    if (released(position)) return nullptr;
+    ++open_[position];
+    contents->store = shared_from_this();
+    contents->position = position;
     return contents;
 }
 
-void Store::release(Position position) {
-    const std::lock_guard lock(mutex_);
-    if (released(position)) return;
-    const auto places = places_of(position);
-    const std::size_t slot = position - owned_.first;
-    if (slot >= released_.size()) released_.resize(slot + 1);
-    released_[slot] = true;
-    for (const auto place : places) {
-        auto& kept = kept_[place.parcel];
-        if (--kept.unreleased_runs == 0) kept = {};
+void Store::close(Position position) noexcept {
+    std::unique_lock lock(mutex_);
+    const auto found = open_.find(position);
+    if (--found->second > 0) return;
+    open_.erase(found);
+    try {
+        if (released(position)) shelf_.drop(position);
+    } catch (const std::exception&) {
+        // Then the memory comes back with the last partition.
     }
-    unreleased_runs_ -= places.size();
-    if (unreleased_runs_ == 0 && !charts_.empty()) charts_.clear();
+    clear_if_unused(lock);
 }
 
-std::uint64_t Store::received_bytes() const {
+void Store::release(Position position) {
+    std::unique_lock lock(mutex_);
+    if (released(position)) return;
+    const std::size_t slot = position - owned_.first;
+    if (slot >= released_.size()) released_.resize(slot + 1);
+    if (!open_.contains(position)) shelf_.drop(position);
+    released_[slot] = true;
+    --unreleased_;
+    clear_if_unused(lock);
+}
+
+Store::View Store::view(Position position) {
     const std::lock_guard lock(mutex_);
-    return received_bytes_;
+    View view{shelf_.find(position), nullptr, frontier_};
+    if (layers_->empty()) return view;
+    if (parked_.empty()) {
+        view.scan = archive_.scan(layers_);
+        return view;
+    }
+    // The one that has least far to go forward. Those that would go back wrap round to the end.
+    const auto nearest = std::ranges::min_element(
+        parked_, {}, [&](const auto& scan) { return Position{position - scan->floor()}; });
+    view.scan = std::move(*nearest);
+    parked_.erase(nearest);
+    return view;
+}
+
+Layers Store::layers_from(std::uint64_t frontier) const {
+    const std::lock_guard lock(mutex_);
+    const auto first =
+        std::partition_point(layers_->begin(), layers_->end(),
+                             [&](const auto& each) { return each->first_parcel < frontier; });
+    return {first, layers_->end()};
+}
+
+void Store::park(std::unique_ptr<Scan> scan) {
+    const std::lock_guard lock(mutex_);
+    if (scan->layers() == layers_ && parked_.size() < most_parked) {
+        parked_.push_back(std::move(scan));
+    }
+}
+
+void Store::fail_reading() {
+    const auto error = own_error();
+    if (error.code() == ErrorCode::system) raise_alarm(error);
+    throw Error(error.code(), fmt::format("shuffle read on rank {}: {}", rank_, error.what()),
+                error.peer());
+}
+
+void Store::add_statistics(std::map<std::string, std::uint64_t>& numbers) const {
+    archive_.add_statistics(numbers);
+    const std::lock_guard lock(mutex_);
+    numbers["received_bytes"] = received_bytes_;
+    numbers["spilled_bytes"] = spilled_bytes_;
+}
+
+Holdings Store::holdings() const {
+    const auto layer = archive_.geometry().layer;
+    Holdings holdings{.account = account_.get(),
+                      .spillable = shelf_.parcel_bytes(),
+                      .cached = shelf_.chart_bytes() + archive_.cache().bytes(),
+                      .finished = sealed_};
+    holdings.due = !holdings.finished && frontier_ > 0 && holdings.spillable >= layer &&
+                   account_->room() < layer;
+    return holdings;
+}
+
+std::size_t Store::drop_cache() {
+    const std::lock_guard lock(mutex_);
+    const auto charts = shelf_.chart_bytes();
+    shelf_.drop_charts();
+    return charts + archive_.cache().clear();
+}
+
+std::size_t Store::spill() {
+    const auto bytes = std::min(shelf_.parcel_bytes(), archive_.geometry().layer);
+    {
+        const std::lock_guard lock(mutex_);
+        if (failure_ && Clock::now() < retry_at_) throw Error(*failure_);
+    }
+    try {
+        write_layer();
+        merge_layers();
+        return bytes;
+    } catch (...) {
+        const auto error = own_error();
+        std::unique_lock lock(mutex_);
+        if (!cleared_) {
+            failure_ = error;
+            retry_at_ = Clock::now() + rest_after_failure;
+            // A finished shuffle still has all its records, so only who wanted the room fails.
+            if (sealed_) throw Error(error);
+            lock.unlock();
+            raise_alarm(error);
+        } else {
+            lock.unlock();
+        }
+    }
+    clear();
+    return bytes;
+}
+
+void Store::write_layer() {
+    std::unique_lock lock(mutex_);
+    auto [parcels, end] = shelf_.oldest(archive_.geometry().layer);
+    if (parcels.empty()) return;
+    lock.unlock();
+    std::uint64_t bytes = 0;
+    for (const auto& parcel : parcels) bytes += parcel->shape().data_bytes;
+    auto layer = archive_.write(std::move(parcels));
+    layer->first_parcel = frontier_;
+    layer->end_parcel = end;
+
+    lock.lock();
+    if (cleared_) return;
+    auto layers = *layers_;
+    layers.push_back(std::move(layer));
+    set_layers(std::move(layers));
+    frontier_ = end;
+    spilled_bytes_ += bytes;
+    shelf_.drop_oldest(end);
+}
+
+/// Not once readers may have started, since they count on finding a parcel in a layer of its age.
+void Store::merge_layers() {
+    const auto& geometry = archive_.geometry();
+    std::unique_lock lock(mutex_);
+    if (cleared_ || sealed_ || layers_->size() <= geometry.most_layers) return;
+    auto layers = *layers_;
+    lock.unlock();
+    const auto count = static_cast<std::ptrdiff_t>(geometry.fan_in);
+    const auto first = layers.begin() + static_cast<std::ptrdiff_t>(smallest_window(layers, count));
+    const Layers inputs(first, first + count);
+    *first = archive_.merge(inputs);
+    layers.erase(first + 1, first + count);
+
+    const std::lock_guard again(mutex_);
+    if (cleared_) return;
+    set_layers(std::move(layers));
+    for (const auto& input : inputs) input->superseded = true;
+}
+
+void Store::set_layers(Layers layers) {
+    layers_ = std::make_shared<const Layers>(std::move(layers));
+    parked_.clear();
 }
 
 bool Store::released(Position position) const noexcept {
     const std::size_t slot = position - owned_.first;
-    return slot < released_.size() && released_[slot];
+    return unreleased_ == 0 || (slot < released_.size() && released_[slot]);
 }
 
-template <class Visit>
-void Store::visit_runs(Positions positions, Visit visit) const {
-    for (std::uint32_t number = 0; number < kept_.size(); ++number) {
-        if (!kept_[number].parcel) continue;
-        const auto index = kept_[number].parcel->index();
-        auto run = std::partition_point(index.begin(), index.end(), [&](const Run& each) {
-            return each.position < positions.first;
-        });
-        for (; run != index.end() && run->position < positions.end; ++run) {
-            const auto first = run == index.begin() ? 0 : std::prev(run)->end;
-            visit(run->position - positions.first, Place{number, {first, run->end}});
-        }
-    }
+void Store::clear_if_unused(std::unique_lock<std::mutex>& lock) noexcept {
+    const bool unused = unreleased_ == 0 && open_.empty();
+    lock.unlock();
+    if (unused) clear();
 }
 
-std::span<const Store::Place> Store::places_of(Position position) {
-    if (unreleased_runs_ == 0) return {};
-    const std::size_t slot = (position - owned_.first) % band_width_;
-    const auto first = static_cast<Position>(position - slot);
-    auto found = charts_.find(first);
-    if (found == charts_.end()) {
-        auto block = chart({first, static_cast<Position>(first + band_width_)});
-        if (!block) {
-            uncharted_.clear();
-            visit_runs({position, position + 1},
-                       [&](std::size_t, Place place) { uncharted_.push_back(place); });
-            return uncharted_;
-        }
-        found = charts_.emplace(first, std::move(block)).first;
-    }
-    const auto* starts = reinterpret_cast<const std::size_t*>(found->second.data());
-    const auto* places = reinterpret_cast<const Place*>(starts + band_width_ + 1);
-    return {places + starts[slot], places + starts[slot + 1]};
+Error Store::own_error() const {
+    const auto error = current_error();
+    if (error.peer()) return error;
+    return {error.code(), fmt::format("rank {} {}", rank_, error.what()), rank_};
 }
 
-Block Store::chart(Positions band) {
-    const auto allowance = account_.limit() / 8;
-    std::vector<std::size_t> next(band.size() + 1);
-    visit_runs(band, [&](std::size_t slot, Place) { ++next[slot + 1]; });
-    std::partial_sum(next.begin(), next.end(), next.begin());
-
-    const auto bytes = sizeof(std::size_t) * next.size() + sizeof(Place) * next.back();
-    if (bytes > allowance) return {};
-    auto block = chart_bytes_ + bytes <= allowance ? account_.try_take(bytes) : Block();
-    if (!block) {
-        charts_.clear();
-        chart_bytes_ = 0;
-        block = account_.try_take(bytes);
-        if (!block) return {};
-    }
-    chart_bytes_ += block.size();
-
-    auto* starts = reinterpret_cast<std::size_t*>(block.data());
-    auto* places = reinterpret_cast<Place*>(std::copy(next.begin(), next.end(), starts));
-    visit_runs(band, [&](std::size_t slot, Place place) { places[next[slot]++] = place; });
-    return block;
+void Store::raise_alarm(const Error& error) {
+    const std::lock_guard lock(alarm_mutex_);
+    if (alarm_) alarm_(error);
 }
 
 }  // namespace faro::shuffle

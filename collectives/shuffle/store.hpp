@@ -1,77 +1,125 @@
-// The parcels that a rank has received, by partition.
+// The records that a rank has received, wherever they rest.
 #pragma once
 
 #include <faro/shuffle.hpp>
 
-#include "collectives/shuffle/parcel.hpp"
+#include "collectives/shuffle/archive.hpp"
+#include "collectives/shuffle/shelf.hpp"
 
-#include <unordered_map>
+namespace faro::shuffle {
 
-namespace faro {
-
-/// What one call of read() found: a partition's run in each parcel that has one, in reading order.
-struct Records::Contents {
-    struct Part {
-        std::shared_ptr<const shuffle::Parcel> parcel;
-        shuffle::Stretch stretch;
-    };
-    std::vector<Part> parts;
-    Birthplace birthplace;
-};
-
-namespace shuffle {
-
-/// Parcels are added, then the store is sealed, then partitions are read and released. A parcel is
-/// freed with the last of its partitions. Any thread may call.
-class Store {
+/// Parcels are added, then the store is sealed, then partitions are read and released. At any time
+/// the spiller may move the oldest parcels from the shelf to a new layer on disk, so a partition
+/// reads as the layers, oldest first, merged with the shelf by origin.
+///
+/// Open ranges share it, so it may outlive its shuffle. Any thread may call.
+class Store final : Tenant, public std::enable_shared_from_this<Store> {
 public:
-    Store(Account& account, Positions owned) noexcept : account_(account), owned_(owned) {}
+    struct Setup {
+        std::shared_ptr<Account> account;
+        Positions owned;
+        int rank;
+        std::string spill_directories;
+        std::shared_ptr<Trace> trace;
+        Log log;
+        /// Told when records are lost to a disk that is full or damaged.
+        std::function<void(const Error&)> alarm;
+    };
+
+    /// Where a partition's records are just now.
+    struct View {
+        std::vector<Part> parts;
+        /// Null if nothing is on disk. It has yet to seek.
+        std::unique_ptr<Scan> scan;
+        /// Parcels from this number on were in memory.
+        std::uint64_t frontier = 0;
+    };
+
+    explicit Store(Setup setup);
+    Store(const Store&) = delete;
+    Store& operator=(const Store&) = delete;
+    ~Store();
 
     /// `block` holds the parcel's bytes, and counts for them until the store lets go.
     void add(std::shared_ptr<const Parcel> parcel, Block block);
+    /// Throws if a spill has failed.
     void seal();
+    /// For a shuffle that has failed.
     void clear() noexcept;
+    /// For a shuffle that is going: releases everything, and raises no more alarms.
+    void disown() noexcept;
 
-    /// Empty if the partition was released.
-    [[nodiscard]] std::optional<Records::Contents> find(Position position);
+    /// An open partition keeps its records, even if it is released. Null if it was already.
+    [[nodiscard]] std::shared_ptr<const Records::Contents> open(Position position);
+    void close(Position position) noexcept;
     void release(Position position);
 
-    [[nodiscard]] std::uint64_t received_bytes() const;
+    /// These are for an open partition.
+    [[nodiscard]] View view(Position position);
+    [[nodiscard]] Layers layers_from(std::uint64_t frontier) const;
+    [[nodiscard]] Archive& archive() noexcept { return archive_; }
+    /// Keeps a scan for whoever reads the next partition.
+    void park(std::unique_ptr<Scan> scan);
+    /// For a catch block around reading. Raises the alarm if the disk is at fault.
+    [[noreturn]] void fail_reading();
+
+    void add_statistics(std::map<std::string, std::uint64_t>& numbers) const;
 
 private:
-    struct Kept {
-        std::shared_ptr<const Parcel> parcel;
-        Block block;
-        std::size_t unreleased_runs = 0;
-    };
-    struct Place {
-        std::uint32_t parcel;
-        Stretch stretch;
-    };
+    [[nodiscard]] Holdings holdings() const override;
+    std::size_t drop_cache() override;
+    std::size_t spill() override;
+    void write_layer();
+    void merge_layers();
+    void set_layers(Layers layers);
 
     [[nodiscard]] bool released(Position position) const noexcept;
-    [[nodiscard]] std::span<const Place> places_of(Position position);
-    [[nodiscard]] Block chart(Positions band);
-    template <class Visit>
-    void visit_runs(Positions positions, Visit visit) const;
+    /// Needs the lock, and gives it up.
+    void clear_if_unused(std::unique_lock<std::mutex>& lock) noexcept;
+    /// The exception being handled, with this rank's number in front.
+    [[nodiscard]] Error own_error() const;
+    void raise_alarm(const Error& error);
 
-    Account& account_;
+    std::shared_ptr<Account> account_;
     Positions owned_;
+    int rank_;
+    Archive archive_;
+
+    std::mutex alarm_mutex_;
+    std::function<void(const Error&)> alarm_;
 
     mutable std::mutex mutex_;
-    std::vector<Kept> kept_;
-    std::size_t unreleased_runs_ = 0;
-    std::vector<bool> released_;
-    std::uint64_t received_bytes_ = 0;
+    Shelf shelf_;
+    /// Replaced, never changed, so that readers can go on with the old list.
+    std::shared_ptr<const Layers> layers_ = std::make_shared<Layers>();
+    std::vector<std::unique_ptr<Scan>> parked_;
+    std::atomic<std::uint64_t> frontier_ = 0;
+    std::atomic<bool> sealed_ = false;
+    bool cleared_ = false;
+    /// Why the last spill failed, and until when that answers for the next.
+    std::optional<Error> failure_;
+    Instant retry_at_;
 
-    /// Searching every parcel for every partition would cost their product. So the parcels are
-    /// searched once for a band of neighbouring partitions, and the result is kept as a chart:
-    /// where each partition's Places start, then the Places. Charts can be dropped at any time.
-    std::size_t band_width_ = 1;
-    std::unordered_map<Position, Block> charts_;
-    std::size_t chart_bytes_ = 0;
-    std::vector<Place> uncharted_;
+    std::unordered_map<Position, std::size_t> open_;
+    std::vector<bool> released_;
+    std::size_t unreleased_;
+
+    std::uint64_t received_bytes_ = 0;
+    std::uint64_t spilled_bytes_ = 0;
 };
 
-}  // namespace shuffle
-}  // namespace faro
+}  // namespace faro::shuffle
+
+/// An open partition.
+struct faro::Records::Contents {
+    Contents() = default;
+    Contents(const Contents&) = delete;
+    Contents& operator=(const Contents&) = delete;
+    ~Contents() {
+        if (store && !birthplace.forked()) store->close(position);
+    }
+
+    std::shared_ptr<shuffle::Store> store;
+    shuffle::Position position = 0;
+    Birthplace birthplace;
+};

@@ -4,6 +4,7 @@
 
 #include "lib/base/secret.hpp"
 #include "lib/base/wire.hpp"
+#include "lib/memory/spill_file.hpp"
 
 #include <algorithm>
 
@@ -20,7 +21,7 @@ struct Offer {
 
 /// Completes "rank 2 ...", or is empty.
 std::string find_fault(const Proposal& proposal, int ranks) {
-    const auto& [partitions, owners, limit, address, purpose] = proposal;
+    const auto& [partitions, owners, limit, spill_directories, address, purpose] = proposal;
     if (partitions == 0 || partitions > most_partitions) {
         return fmt::format("set partitions to {}, but it must be from 1 to {}", partitions,
                            most_partitions);
@@ -34,6 +35,14 @@ std::string find_fault(const Proposal& proposal, int ranks) {
         if (owners[partition] < 0 || owners[partition] >= ranks) {
             return fmt::format("set owners[{}] to {}, but the ranks are 0 to {}", partition,
                                owners[partition], ranks - 1);
+        }
+    }
+    // Better now than after an hour's work. The default is looked for only when it is needed.
+    if (spill_directories.empty()) return {};
+    for (const auto& directory : faro::spill_directories(spill_directories)) {
+        if (const auto reason = why_unwritable(directory); !reason.empty()) {
+            return fmt::format("cannot spill to {}: {}; check FARO_SPILL_DIR and spill_directory",
+                               directory, reason);
         }
     }
     return {};
@@ -86,7 +95,7 @@ Placement make_placement(const Proposal& mine, int ranks) {
 
 Sizes Sizes::plan(std::size_t limit, int ranks) noexcept {
     const auto roomy = std::clamp(static_cast<std::size_t>(ranks) * MiB, 2 * MiB, 16 * MiB);
-    const auto batch = std::clamp(std::bit_floor(limit / 16), KiB, roomy);
+    const auto batch = std::clamp(std::bit_floor(limit / 16), least_batch, roomy);
     // With as much again to pack remote parcels in, the lanes take a quarter of the limit at most.
     return {.lanes = std::clamp<std::size_t>(limit / 8 / batch, 1, most_lanes),
             .first_batch = std::min(batch, 32 * KiB),

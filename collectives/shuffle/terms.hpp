@@ -1,7 +1,7 @@
 // What the ranks settle when they open a shuffle.
 #pragma once
 
-#include "collectives/shuffle/placement.hpp"
+#include "collectives/shuffle/parcel.hpp"
 
 #include <functional>
 #include <string>
@@ -10,12 +10,12 @@ namespace faro::shuffle {
 
 /// How a shuffle divides its memory.
 struct Sizes {
-    /// Threads beyond this many share lanes.
-    static constexpr std::size_t most_lanes = 32;
+    static constexpr std::size_t least_batch = KiB;
 
     /// `limit` is the lowest of all ranks', so that every parcel is small beside its receiver's.
     [[nodiscard]] static Sizes plan(std::size_t limit, int ranks) noexcept;
 
+    /// Threads beyond this many share lanes.
     std::size_t lanes = 0;
     /// A lane's batch starts small and grows, so that a small shuffle holds little.
     std::size_t first_batch = 0;
@@ -29,8 +29,10 @@ struct Sizes {
 struct Proposal {
     std::size_t partitions = 0;
     std::span<const int> owners;
-    /// The lower of memory_limit and the budget's.
+    /// The lower of memory_limit and the budget's, or 0 if that is what the caller gave.
     std::size_t limit = 0;
+    /// As the user gave them, so perhaps empty.
+    std::string_view spill_directories;
     std::uint64_t address = 0;
     /// Empty for records. A table shuffle names its keys here, and gets one more partition for each
     /// rank, in which the ranks leave notes for it: that of the last Position which the rank owns.

@@ -39,10 +39,12 @@ private:
 };
 
 /// One partition's records, fetched piece by piece as an iterator advances. Each begin() starts
-/// afresh. The range and its iterators stay valid after release(), and after the shuffle is gone.
+/// afresh, and copies of an iterator share its pass. The range and its iterators stay valid after
+/// release(), and after the shuffle is gone. They throw if a spill file cannot be read.
 class Records {
 public:
     struct Contents;
+    class Reading;
 
     class Iterator {
     public:
@@ -81,9 +83,10 @@ public:
 
     private:
         friend class Records;
+        FARO_API void start(std::shared_ptr<const Contents> contents);
         FARO_API void next_piece();
 
-        std::shared_ptr<const Contents> contents_;
+        std::shared_ptr<Reading> reading_;
         std::size_t piece_ = 0;
         /// A piece's records lie back to back. This many remain, the current one included.
         std::size_t left_ = 0;
@@ -96,8 +99,7 @@ public:
 
     [[nodiscard]] Iterator begin() const {
         Iterator first;
-        first.contents_ = contents_;
-        if (contents_) first.next_piece();
+        if (contents_) first.start(contents_);
         return first;
     }
     [[nodiscard]] Iterator end() const noexcept { return {}; }  // NOLINT(*-to-static)
@@ -111,7 +113,7 @@ struct ShuffleOptions {
     /// The same on every rank.
     std::size_t partitions = 0;
 
-    /// A cap on this shuffle's memory on this rank, within FARO_MEMORY_LIMIT.
+    /// A cap on this shuffle's memory on this rank, within FARO_MEMORY_LIMIT. The rest spills.
     std::optional<std::size_t> memory_limit{};
 
     /// Where this rank spills what does not fit: a directory, or several with commas between them.

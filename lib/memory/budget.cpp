@@ -4,12 +4,20 @@
 #include "lib/base/thread.hpp"
 #include "lib/base/units.hpp"
 
+#include <algorithm>
 #include <bit>
 
 namespace faro {
+namespace {
+
+std::size_t left_of(std::size_t whole, std::size_t used) noexcept {
+    return whole - std::min(whole, used);
+}
+
+}  // namespace
 
 Budget::Budget(std::shared_ptr<Heap> heap, std::size_t limit, Duration idle_time)
-    : heap_(std::move(heap)), limit_(limit), idle_time_(idle_time) {}
+    : heap_(std::move(heap)), idle_time_(idle_time), total_{std::max(limit, least_limit)} {}
 
 Budget::~Budget() {
     {
@@ -22,7 +30,7 @@ Budget::~Budget() {
 
 std::size_t Budget::held() const {
     const std::lock_guard lock(mutex_);
-    return held_;
+    return total_.held;
 }
 
 std::size_t Budget::pooled() const {
@@ -31,16 +39,20 @@ std::size_t Budget::pooled() const {
 }
 
 std::size_t Budget::give_back(std::size_t bytes) {
-    std::vector<Pages> evicted;
     std::size_t freed = 0;
-    const std::lock_guard lock(mutex_);
-    while (freed < bytes && !pool_.empty()) {
-        auto largest = pool_.extract(std::prev(pool_.end()));
-        pooled_ -= largest.key();
-        freed += largest.key();
-        evicted.push_back(std::move(largest.mapped()));
+    // Running shuffles fill what is spilled, so they could keep this going for ever.
+    for (auto spillable = held();;) {
+        std::vector<Pages> evicted;
+        {
+            const std::lock_guard lock(mutex_);
+            freed += evict(left_of(bytes, freed), evicted);
+        }
+        evicted.clear();
+        if (freed >= bytes || spillable == 0) return freed;
+        const auto spilled = spiller_.reclaim({.limit = limit()});
+        if (spilled == 0) return freed;
+        spillable = left_of(spillable, spilled);
     }
-    return freed;
 }
 
 std::size_t Budget::round_up(std::size_t bytes) noexcept {
@@ -48,29 +60,66 @@ std::size_t Budget::round_up(std::size_t bytes) noexcept {
     return std::max(step, (bytes + step - 1) / step * step);
 }
 
-Budget::Pages Budget::take_pages(std::size_t bytes) {
-    // Freed outside the lock, since giving pages back to the system is slow.
-    std::vector<Pages> evicted;
-    {
-        const std::lock_guard lock(mutex_);
-        last_use_ = Clock::now();
-        if (auto warm = pool_.extract(bytes)) {
-            pooled_ -= bytes;
-            return std::move(warm.mapped());
-        }
-        while (pooled_ > limit_ - held_) {
-            auto largest = pool_.extract(std::prev(pool_.end()));
-            pooled_ -= largest.key();
-            evicted.push_back(std::move(largest.mapped()));
-        }
+std::size_t Budget::reserve(std::size_t limit) noexcept {
+    return std::min(limit / 8, 16 * MiB);
+}
+
+std::size_t Budget::Ledger::room(Use use) const noexcept {
+    return left_of(use == Use::spilling ? limit : limit - reserve(limit), held);
+}
+
+std::vector<Shortage> Budget::shortages() const {
+    const std::lock_guard lock(mutex_);
+    std::vector<Shortage> all;
+    for (const auto* demand : waiting_) {
+        if (demand->awaits_scratch()) continue;
+        const auto& account = demand->account_;
+        const bool capped = account.capped(demand->bytes_);
+        all.push_back({&account, capped, capped ? account.limit() : limit()});
     }
-    evicted.clear();
-    return heap_->allocate(bytes);
+    return all;
+}
+
+void Budget::refuse(const Account* account, const Error& cause) {
+    const std::lock_guard lock(mutex_);
+    waiting_.remove_if([&](Demand* demand) {
+        if (&demand->account_ != account) return false;
+        demand->refusal_ = cause;
+        demand->stage_.store(Demand::Stage::refused, std::memory_order_release);
+        demand->wake_();
+        return true;
+    });
+    grant_demands();
+}
+
+void Budget::grant_demands() noexcept {
+    for (auto next = waiting_.begin(); next != waiting_.end();) {
+        auto& demand = **next;
+        if (demand.stands_aside()) {
+            ++next;
+            continue;
+        }
+        if (!demand.account_.try_charge(demand.bytes_, demand.use_)) return;
+        next = waiting_.erase(next);
+        demand.stage_.store(Demand::Stage::granted, std::memory_order_release);
+        demand.wake_();
+    }
+}
+
+/// The caller frees `evicted` outside the lock, since giving pages back to the system is slow.
+std::size_t Budget::evict(std::size_t bytes, std::vector<Pages>& evicted) {
+    const auto before = pooled_;
+    while (before - pooled_ < bytes && !pool_.empty()) {
+        auto largest = pool_.extract(std::prev(pool_.end()));
+        pooled_ -= largest.key();
+        evicted.push_back(std::move(largest.mapped()));
+    }
+    return before - pooled_;
 }
 
 void Budget::pool(Pages pages, std::size_t bytes) {
     const std::lock_guard lock(mutex_);
-    if (pooled_ + bytes > limit_ - held_) return;
+    if (pooled_ + bytes > limit() - total_.held) return;
     if (!drainer_.joinable()) drainer_ = start_thread("faro-pool", [this] { drain_when_idle(); });
     if (pool_.empty()) changed_.notify_one();
     pool_.emplace(bytes, std::move(pages));
@@ -97,7 +146,11 @@ void Budget::drain_when_idle() {
 
 Block::~Block() {
     // First, so that the pool has room for the pages.
-    if (account_) account_->refund(size_);
+    if (account_) {
+        const std::lock_guard lock(account_->budget_->mutex_);
+        account_->unstage(size_, use_);
+        account_->refund(size_, use_);
+    }
     memory_.reset();
 }
 
@@ -105,50 +158,38 @@ void Block::swap(Block& other) noexcept {
     account_.swap(other.account_);
     memory_.swap(other.memory_);
     std::swap(size_, other.size_);
+    std::swap(use_, other.use_);
 }
 
-Block Account::try_take(std::size_t bytes) {
-    Block block;
-    if (bytes > limit()) return block;
+Account::Account(std::shared_ptr<Budget> budget, std::size_t cap) noexcept
+    : budget_(std::move(budget)), own_{std::clamp(cap, Budget::least_limit, budget_->limit())} {}
+
+Block Account::try_take(std::size_t bytes, Use use) {
+    if (bytes > limit()) return {};
     bytes = Budget::round_up(bytes);
-    if (!charge(bytes)) return block;
-    block.account_ = shared_from_this();
-    block.size_ = bytes;
-
-    auto pages = budget_->take_pages(bytes);
-    auto* const data = pages.get();
-    block.memory_ = {data, [pages = std::move(pages), bytes, budget = std::weak_ptr(budget_),
-                            birthplace = Birthplace()](std::byte*) mutable {
-                         if (birthplace.forked()) return;
-                         try {
-                             if (const auto home = budget.lock()) {
-                                 home->pool(std::move(pages), bytes);
-                             }
-                         } catch (const std::exception&) {
-                             // Pages that cannot be pooled go back to the system.
-                         }
-                     }};
-    return block;
+    {
+        const std::lock_guard lock(budget_->mutex_);
+        const auto goes_first = [&](const Demand* demand) {
+            return &demand->account_ == this || !demand->stands_aside();
+        };
+        if (use != Use::spilling && std::ranges::any_of(budget_->waiting_, goes_first)) return {};
+        if (!try_charge(bytes, use)) return {};
+    }
+    return furnish(bytes, use);
 }
 
-Block Account::take(std::size_t bytes, int rank) {
-    if (auto block = try_take(bytes)) return block;
-    const auto mine = held();
-    if (cap_ <= budget_->limit() && Budget::round_up(bytes) > cap_ - mine) {
-        blame(rank, ErrorCode::out_of_resources,
-              "rank {} holds {} for this shuffle and needs {} more, but its memory_limit is {}; "
-              "raise it, or use more ranks",
-              rank, format_bytes(mine), format_bytes(bytes), format_bytes(cap_));
-    }
-    blame(rank, ErrorCode::out_of_resources,
-          "rank {} holds {} for its shuffles and needs {} more, but its memory limit is {}; raise "
-          "FARO_MEMORY_LIMIT, destroy finished shuffles, or use more ranks",
-          rank, format_bytes(budget_->held()), format_bytes(bytes), format_bytes(budget_->limit()));
+std::size_t Account::staging_share(std::size_t mine) const {
+    const std::lock_guard lock(budget_->mutex_);
+    // The last eighth of staging's half is for takers whose share has dwindled to nothing.
+    const auto share = [&](const Budget::Ledger& ledger) {
+        return left_of(ledger.limit / 8 * 3, ledger.staged - mine) / 3;
+    };
+    return std::min(share(own_), share(budget_->total_));
 }
 
 std::size_t Account::held() const {
     const std::lock_guard lock(budget_->mutex_);
-    return held_;
+    return own_.held;
 }
 
 std::size_t Account::peak() const {
@@ -156,19 +197,137 @@ std::size_t Account::peak() const {
     return peak_;
 }
 
-bool Account::charge(std::size_t bytes) {
+std::size_t Account::room() const {
     const std::lock_guard lock(budget_->mutex_);
-    if (bytes > cap_ - held_ || bytes > budget_->limit_ - budget_->held_) return false;
-    held_ += bytes;
-    budget_->held_ += bytes;
-    peak_ = std::max(peak_, held_);
+    return std::min(own_.room(Use::records), budget_->total_.room(Use::records));
+}
+
+Shortage Account::shortage(std::size_t bytes) const {
+    const std::lock_guard lock(budget_->mutex_);
+    const bool by_cap = capped(Budget::round_up(bytes));
+    return {this, by_cap, by_cap ? limit() : budget_->limit()};
+}
+
+bool Account::try_charge(std::size_t bytes, Use use) noexcept {
+    if (bytes > own_.room(use) || bytes > budget_->total_.room(use)) return false;
+    own_.held += bytes;
+    budget_->total_.held += bytes;
+    if (use == Use::scratch) budget_->scratch_ += bytes;
+    peak_ = std::max(peak_, own_.held);
     return true;
 }
 
-void Account::refund(std::size_t bytes) noexcept {
-    const std::lock_guard lock(budget_->mutex_);
-    held_ -= bytes;
-    budget_->held_ -= bytes;
+void Account::refund(std::size_t bytes, Use use) noexcept {
+    own_.held -= bytes;
+    budget_->total_.held -= bytes;
+    if (use == Use::scratch) budget_->scratch_ -= bytes;
+    budget_->grant_demands();
+}
+
+void Account::unstage(std::size_t bytes, Use use) noexcept {
+    if (use != Use::staging) return;
+    own_.staged -= bytes;
+    budget_->total_.staged -= bytes;
+}
+
+Block Account::furnish(std::size_t bytes, Use use) {
+    Block block;
+    block.account_ = shared_from_this();
+    block.size_ = bytes;
+    block.use_ = use;
+
+    auto& budget = *budget_;
+    Budget::Pages pages;
+    std::vector<Budget::Pages> evicted;
+    {
+        const std::lock_guard lock(budget.mutex_);
+        budget.last_use_ = Clock::now();
+        const auto excess = [&] {
+            // Under a cap, fresh pages replace pooled ones, or the process would grow past it.
+            return std::max(left_of(budget.pooled_ + budget.total_.held, budget.limit()),
+                            std::min(bytes, left_of(budget.pooled_ + own_.held, limit())));
+        };
+        // Rather than trade warm pages for fresh ones, waste a little.
+        const auto slack = use == Use::records && excess() > 0 ? bytes / 4 : 0;
+        const auto warm = budget.pool_.lower_bound(bytes);
+        if (warm != budget.pool_.end() && warm->first <= bytes + slack &&
+            try_charge(warm->first - bytes, use)) {
+            block.size_ = warm->first;
+            budget.pooled_ -= warm->first;
+            pages = std::move(budget.pool_.extract(warm).mapped());
+        } else {
+            std::ignore = budget.evict(excess(), evicted);
+        }
+    }
+    evicted.clear();
+    if (!pages) pages = budget.heap_->allocate(bytes);
+
+    auto* const data = pages.get();
+    block.memory_ = {data,
+                     [pages = std::move(pages), size = block.size_, home = std::weak_ptr(budget_),
+                      birthplace = Birthplace()](std::byte*) mutable {
+                         if (birthplace.forked()) return;
+                         try {
+                             if (const auto alive = home.lock())
+                                 alive->pool(std::move(pages), size);
+                         } catch (const std::exception&) {
+                             // Pages that cannot be pooled go back to the system.
+                         }
+                     }};
+    return block;
+}
+
+Demand::Demand(Account& account, std::size_t bytes, Use use, int rank, std::function<void()> wake)
+    : account_(account), bytes_(Budget::round_up(bytes)), use_(use), wake_(std::move(wake)) {
+    auto& budget = *account.budget_;
+    const std::lock_guard lock(budget.mutex_);
+    if (bytes > account.limit() / 6) {
+        blame(rank, ErrorCode::out_of_resources,
+              "rank {} needs {} in one piece, which is too much for its memory limit of {}", rank,
+              format_bytes(bytes), format_bytes(account.limit()));
+    }
+    const auto staged = use == Use::staging ? bytes_ : 0;
+    for (const auto* ledger : {&budget.total_, &account.own_}) {
+        if (ledger->staged + staged <= ledger->limit / 2) continue;
+        blame(rank, ErrorCode::out_of_resources,
+              "rank {} inserts into too many shuffles at once, or from too many threads, for a "
+              "memory limit of {}; raise it, or finish some first",
+              rank, format_bytes(ledger->limit));
+    }
+    if (budget.waiting_.empty() && !awaits_scratch() && account.try_charge(bytes_, use)) {
+        stage_ = Stage::granted;
+    } else {
+        budget.waiting_.push_back(this);
+        budget.grant_demands();
+    }
+    account.own_.staged += staged;
+    budget.total_.staged += staged;
+}
+
+Demand::~Demand() {
+    // Locks even when taken, since whoever granted it may still be inside `wake_`.
+    const std::lock_guard lock(account_.budget_->mutex_);
+    if (stage_ == Stage::taken) return;
+    account_.budget_->waiting_.remove(this);
+    account_.unstage(bytes_, use_);
+    account_.refund(stage_ == Stage::granted ? bytes_ : 0, use_);
+}
+
+bool Demand::awaits_scratch() const noexcept {
+    const auto& budget = *account_.budget_;
+    return use_ == Use::scratch && budget.scratch_ > 0 &&
+           budget.scratch_ + bytes_ > budget.limit() / 8;
+}
+
+Block Demand::take() {
+    const auto stage = stage_.load(std::memory_order_acquire);
+    if (stage == Stage::refused) throw Error(refusal_.value());
+    if (stage == Stage::granted) {
+        stage_ = Stage::taken;
+        return account_.furnish(bytes_, use_);
+    }
+    if (!std::exchange(announced_, true)) account_.spiller().nudge();
+    return {};
 }
 
 }  // namespace faro

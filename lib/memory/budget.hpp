@@ -1,59 +1,101 @@
 // The memory that a rank's shuffles may hold.
 #pragma once
 
+#include <faro/error.hpp>
+
 #include "lib/base/clock.hpp"
 #include "lib/memory/heap.hpp"
+#include "lib/memory/spiller.hpp"
 
-#include <condition_variable>
-#include <thread>
-#include <vector>
+#include <list>
 
 namespace faro {
+
+class Account;
+class Demand;
+
+/// What memory is for decides how much of a limit it may take. Only records can be spilled, so the
+/// others are bounded, and a quarter is always left for records to pass through.
+enum class Use : std::uint8_t {
+    records,
+    /// Kept for as long as the caller likes. Half at most; beyond that a demand fails.
+    staging,
+    /// Freed before its call returns. An eighth at most; beyond that a demand waits.
+    scratch,
+    /// May take the reserve.
+    spilling,
+};
 
 /// Counts blocks of the shared heap against a limit. Any thread may call.
 ///
 /// Touching fresh pages costs more than filling them, so freed blocks wait in a pool. They leave it
-/// when the limit needs their room, or when the pool has been idle for `idle_time`.
+/// when a limit needs their room, or when the pool has been idle for `idle_time`.
 class Budget {
 public:
+    /// A lower limit has no room for one parcel beside the buffers, and counts as this.
+    static constexpr std::size_t least_limit = 64 * KiB;
+
     Budget(std::shared_ptr<Heap> heap, std::size_t limit, Duration idle_time = 5s);
     Budget(const Budget&) = delete;
     Budget& operator=(const Budget&) = delete;
     ~Budget();
 
-    [[nodiscard]] std::size_t limit() const noexcept { return limit_; }
+    [[nodiscard]] std::size_t limit() const noexcept { return total_.limit; }
     [[nodiscard]] std::size_t held() const;
     [[nodiscard]] std::size_t pooled() const;
+    [[nodiscard]] Spiller& spiller() noexcept { return spiller_; }
 
-    /// Returns at least `bytes` to the system if it can, and says how much it did.
+    /// Returns at least `bytes` to the system if it can, spilling if it must, and says how much.
     std::size_t give_back(std::size_t bytes);
 
     /// What a block of `bytes` counts for: at most a sixteenth more, so that sizes recur.
     [[nodiscard]] static std::size_t round_up(std::size_t bytes) noexcept;
 
+    /// The part of `limit` that only spilling may use.
+    [[nodiscard]] static std::size_t reserve(std::size_t limit) noexcept;
+
 private:
     friend class Account;
+    friend class Block;
+    friend class Demand;
+    friend class Spiller;
     using Pages = std::shared_ptr<std::byte>;
 
-    [[nodiscard]] Pages take_pages(std::size_t bytes);
+    struct Ledger {
+        std::size_t limit;
+        std::size_t held = 0;
+        /// Includes staging that is still being waited for.
+        std::size_t staged = 0;
+
+        [[nodiscard]] std::size_t room(Use use) const noexcept;
+    };
+
+    /// For the spiller: the demands that wait, oldest first, and the end of an account's waiting.
+    [[nodiscard]] std::vector<Shortage> shortages() const;
+    void refuse(const Account* account, const Error& cause);
+
+    /// Needs the lock.
+    void grant_demands() noexcept;
+    [[nodiscard]] std::size_t evict(std::size_t bytes, std::vector<Pages>& evicted);
+
     void pool(Pages pages, std::size_t bytes);
     void drain_when_idle();
 
     std::shared_ptr<Heap> heap_;
-    std::size_t limit_;
     Duration idle_time_;
 
     mutable std::mutex mutex_;
-    std::size_t held_ = 0;
+    Ledger total_;
+    std::size_t scratch_ = 0;
+    std::list<Demand*> waiting_;
     std::size_t pooled_ = 0;
     std::multimap<std::size_t, Pages> pool_;
     Instant last_use_;
     bool closing_ = false;
     std::condition_variable changed_;
     std::thread drainer_;
+    Spiller spiller_{*this};
 };
-
-class Account;
 
 /// Memory that counts against an account until this is destroyed.
 class Block {
@@ -80,35 +122,88 @@ private:
     std::shared_ptr<Account> account_;
     std::shared_ptr<std::byte> memory_;
     std::size_t size_ = 0;
+    Use use_ = Use::records;
 };
 
 /// One shuffle's part of a budget, with a further cap of its own. Any thread may call.
 class Account : public std::enable_shared_from_this<Account> {
 public:
-    Account(std::shared_ptr<Budget> budget, std::size_t cap) noexcept
-        : budget_(std::move(budget)), cap_(cap) {}
+    Account(std::shared_ptr<Budget> budget, std::size_t cap) noexcept;
 
-    /// At least `bytes`, of unspecified contents. Empty if the cap or the budget has no room.
-    [[nodiscard]] Block try_take(std::size_t bytes);
+    /// At least `bytes`, of unspecified contents. Empty if there is no room, or a Demand is waiting
+    /// for it. Staging and scratch need a Demand.
+    [[nodiscard]] Block try_take(std::size_t bytes, Use use = Use::records);
 
-    /// As try_take(), but throws out_of_resources, naming `rank` and the limit in the way.
-    [[nodiscard]] Block take(std::size_t bytes, int rank);
+    /// The most that a taker who now stages in `mine` bytes should have. It shrinks as others take
+    /// theirs, so that many shuffles and threads all find some.
+    [[nodiscard]] std::size_t staging_share(std::size_t mine) const;
 
     /// The cap, or the budget's limit if that is lower.
-    [[nodiscard]] std::size_t limit() const noexcept { return std::min(cap_, budget_->limit()); }
+    [[nodiscard]] std::size_t limit() const noexcept { return own_.limit; }
     [[nodiscard]] std::size_t held() const;
     [[nodiscard]] std::size_t peak() const;
+    /// What is left for records.
+    [[nodiscard]] std::size_t room() const;
+    [[nodiscard]] Spiller& spiller() const noexcept { return budget_->spiller_; }
+
+    /// What the spiller must do if this account needs `bytes`.
+    [[nodiscard]] Shortage shortage(std::size_t bytes) const;
 
 private:
     friend class Block;
-    [[nodiscard]] bool charge(std::size_t bytes);
-    void refund(std::size_t bytes) noexcept;
+    friend class Budget;
+    friend class Demand;
+
+    /// These need the budget's lock.
+    [[nodiscard]] bool capped(std::size_t bytes) const noexcept {
+        return bytes > own_.room(Use::records) && limit() < budget_->limit();
+    }
+    [[nodiscard]] bool try_charge(std::size_t bytes, Use use) noexcept;
+    void refund(std::size_t bytes, Use use) noexcept;
+    void unstage(std::size_t bytes, Use use) noexcept;
+
+    /// Finds pages for `bytes` that have been charged.
+    [[nodiscard]] Block furnish(std::size_t bytes, Use use);
 
     std::shared_ptr<Budget> budget_;
-    std::size_t cap_;
     /// Guarded by the budget's mutex.
-    std::size_t held_ = 0;
+    Budget::Ledger own_;
     std::size_t peak_ = 0;
+};
+
+/// A place in the queue for memory, which the spiller frees in the background. Demands on a budget
+/// are granted first come, first served, except that one held up by its own cap holds up no other.
+class Demand {
+public:
+    /// `wake` runs under the budget's lock once take() has something new to say. Throws
+    /// out_of_resources, naming `rank`, if no spilling could ever make the room.
+    Demand(Account& account, std::size_t bytes, Use use, int rank, std::function<void()> wake);
+    Demand(const Demand&) = delete;
+    Demand& operator=(const Demand&) = delete;
+    ~Demand();
+
+    /// Empty until granted. Throws if the spilling that it needs has failed.
+    [[nodiscard]] Block take();
+
+private:
+    friend class Account;
+    friend class Budget;
+    enum class Stage { waiting, granted, refused, taken };
+
+    /// These need the budget's lock. A demand that stands aside holds up no other.
+    [[nodiscard]] bool awaits_scratch() const noexcept;
+    [[nodiscard]] bool stands_aside() const noexcept {
+        return account_.capped(bytes_) || awaits_scratch();
+    }
+
+    Account& account_;
+    std::size_t bytes_;
+    Use use_;
+    std::function<void()> wake_;
+    /// Changed under the budget's lock. A release store publishes `refusal_`.
+    std::atomic<Stage> stage_ = Stage::waiting;
+    std::optional<Error> refusal_;
+    bool announced_ = false;
 };
 
 }  // namespace faro

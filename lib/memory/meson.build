@@ -3,4 +3,6 @@ core_sources += files(
   'copy.cpp',
   'heap.cpp',
   'segment.cpp',
+  'spill_file.cpp',
+  'spiller.cpp',
 )

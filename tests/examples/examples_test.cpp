@@ -2,6 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include <cstring>
+#include <fstream>
 #include <random>
 
 namespace faro::test {
@@ -83,6 +85,32 @@ TEST(WordCount, SaysWhichFileItCannotRead) {
         EXPECT_EQ(result.out, "");
     }
     EXPECT_THAT(word_count(1, {}, directory).err, HasSubstr("usage:"));
+}
+
+TEST(TeraSort, WritesEveryRowOnceAndInOrderUnderASmallLimit) {
+    constexpr std::size_t rows = 100'000;
+    const TemporaryDirectory directory;
+    const auto result =
+        run({built("tools/faro"), "run", "-n", "3", built("examples/terasort"), "0.01", "out"},
+            {.environment = {"FARO_MEMORY_LIMIT=1MiB"}, .directory = directory.path()});
+    ASSERT_EQ(result.status, 0) << result;
+    EXPECT_THAT(result.out, testing::ContainsRegex("100000 records.*spilled [1-9].*valid"));
+
+    std::vector<int> seen(rows);
+    std::string previous;
+    for (const auto* name : {"/out.0", "/out.1", "/out.2"}) {
+        std::ifstream file(directory.path() + name, std::ios::binary);
+        for (std::string record(100, 0); file.read(record.data(), 100); previous = record) {
+            ASSERT_LE(previous.substr(0, 10), record.substr(0, 10));
+            std::uint64_t row = 0;
+            std::memcpy(&row, &record[10], sizeof row);
+            ++seen.at(row);
+        }
+    }
+    EXPECT_EQ(std::count(seen.begin(), seen.end(), 1), rows);
+
+    EXPECT_EQ(run({built("examples/terasort"), "0"}).status, 0);
+    EXPECT_THAT(run({built("examples/terasort"), "ten"}).err, HasSubstr("usage:"));
 }
 
 TEST(Recover, TheSurvivorsFinishTheSum) {

@@ -2,6 +2,6 @@ suites += {
   'examples': {
     'sources': files('examples_test.cpp'),
     'dependencies': [],
-    'depends': [faro_command, recover, word_count],
+    'depends': [faro_command, recover, terasort, word_count],
   },
 }

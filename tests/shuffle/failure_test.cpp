@@ -53,23 +53,23 @@ TEST_P(ShuffleFailure, DestroyingAnUnfinishedOneFailsOnlyThatOne) {
     });
 }
 
-TEST_P(ShuffleFailure, PassingALimitFailsEveryRankAndFreesTheMemory) {
-    auto job = GetParam();
-    job.environment = {"FARO_MEMORY_LIMIT=8MiB"};
-    run_ranks(job, [](Communicator& comm) {
-        const ShuffleOptions capped{.partitions = 1, .memory_limit = 2 * MiB, .owners = {2}};
-        Shuffle first(comm, capped);
-        EXPECT_THAT(flood(first, 1, 1000),
-                    Is(ErrorCode::out_of_resources, "rank 2 holds .* memory_limit is 2", 2));
-        EXPECT_LE(first.statistics().at("peak_bytes"), 2 * MiB);
-        EXPECT_EQ(first.statistics().at("held_bytes"), 0U);
+TEST_P(ShuffleFailure, AnUnwritableDirectoryFailsEveryRankAndFreesTheMemory) {
+    run_ranks(GetParam(), [](Communicator& comm) {
+        const auto open = [&](const std::string& on_rank_2) {
+            return Shuffle(comm, {1, MiB, comm.rank() == 2 ? on_rank_2 : "", {2}});
+        };
+        EXPECT_THAT(error_of([&] { open("/tmp,/no/such"); }),
+                    Is(ErrorCode::invalid_argument, "rank 2 cannot spill to /no/such: No such", 2));
 
-        const Workload five_of_eight{{.partitions = 1}, 17, [](auto&) { return 100'000; }};
-        auto second = five_of_eight.run(comm);
-        EXPECT_THAT(error_of([&] { five_of_eight.run(comm); }),
-                    Is(ErrorCode::out_of_resources, "rank 0 holds .* FARO_MEMORY_LIMIT", 0));
-        if (comm.rank() == 0) second.release(0);
-        five_of_eight.run(comm);
+        std::optional<TemporaryDirectory> directory(std::in_place);
+        auto shuffle = open(directory->path());
+        directory.reset();
+        comm.barrier();
+        EXPECT_THAT(flood(shuffle, 1, 1000),
+                    Is(ErrorCode::system, "rank 2 cannot spill to /.*: No such", 2));
+        EXPECT_LE(shuffle.statistics().at("peak_bytes"), MiB);
+        EXPECT_TRUE(eventually([&] { return shuffle.statistics().at("held_bytes") == 0; }));
+        expect_usable(comm);
     });
 }
 
@@ -82,7 +82,7 @@ TEST_P(ShuffleDeath, SurvivorsNameTheRankThatWasKilled) {
         run_ranks(GetParam(), [&](Communicator& comm, Process& self) {
             const Workload earlier{{.partitions = 3}, 1000};
             const auto finished = earlier.run(comm);
-            Shuffle shuffle(comm, {.partitions = 3});
+            Shuffle shuffle(comm, {.partitions = 3, .memory_limit = victim == 0 ? MiB : GiB});
             self.sync();
 
             // The victim dies in the middle of whatever it is doing when enough has arrived.
@@ -139,6 +139,11 @@ TEST(ShuffleErrors, DroppingTheRequestOrAbortingFailsIt) {
             orphaned.reset();
             EXPECT_THAT(error_of([&] { request.wait(); }), Is(ErrorCode::aborted, "destroyed"));
         }
+
+        Shuffle given_up(comm, {.partitions = 2});
+        if (comm.rank() == 1) given_up.abort("bad row {}");
+        EXPECT_THAT(error_of([&] { given_up.finish(); }),
+                    Is(ErrorCode::aborted, "rank 1 .* aborted the shuffle: bad row ..", 1));
 
         Shuffle aborted(comm, {.partitions = 2});
         self.sync();
@@ -220,12 +225,13 @@ TEST(ShuffleErrors, AMisplacedCallIsRefusedAndHarmsNothing) {
 
 TEST(ShuffleErrors, AForkedChildCanNeitherUseNorHarmIt) {
     run_ranks({.size = 2}, [](Communicator& comm) {
-        const Workload workload{{.partitions = 4}, 20'000};
+        const Workload workload{{.partitions = 4, .memory_limit = 512 * KiB}, 20'000};
         std::optional finished = workload.run(comm);
         std::optional<Shuffle> running(std::in_place, comm, workload.options);
         workload.insert(*running, comm.rank());
         auto records = finished->read(comm.rank());
-        auto record = *records.begin();
+        auto iterator = records.begin();
+        auto record = *iterator;
 
         const pid_t child = must(fork(), "fork");
         if (child == 0) {
@@ -234,6 +240,7 @@ TEST(ShuffleErrors, AForkedChildCanNeitherUseNorHarmIt) {
             running.reset();
             finished.reset();
             records = {};
+            iterator = {};
             record = {};
             _exit(refused ? 0 : 1);
         }

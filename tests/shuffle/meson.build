@@ -1,7 +1,7 @@
 suites += {
   'shuffle': {
-    'sources': files('failure_test.cpp', 'parts_test.cpp', 'shuffle_test.cpp'),
+    'sources': files('failure_test.cpp', 'parts_test.cpp', 'shuffle_test.cpp', 'spill_test.cpp'),
     'dependencies': [core_dep],
-    'sanitize': '*/threads_3:*/tcp_3:Budget.*:Parcel.*:Shuffle.R*:ShuffleErrors.*',
+    'sanitize': '*/threads_3:*/tcp_3:Budget.*:Parcel.*:Shuffle.R*:ShuffleErrors.*:Spill.A*',
   },
 }

@@ -5,6 +5,7 @@
 
 #include <cstring>
 #include <random>
+#include <thread>
 
 namespace faro::test {
 
@@ -23,6 +24,11 @@ inline Blob blob(std::size_t size, std::uint64_t seed) {
 inline bool holds(const Record& record, const Blob& bytes) {
     return record.data().size() == bytes.size() &&
            (bytes.empty() || std::memcmp(record.data().data(), bytes.data(), bytes.size()) == 0);
+}
+
+inline void on_threads(std::size_t count, const std::function<void(std::size_t)>& body) {
+    std::vector<std::jthread> threads;
+    for (std::size_t number = 0; number < count; ++number) threads.emplace_back(body, number);
 }
 
 struct Workload {

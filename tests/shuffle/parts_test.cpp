@@ -1,5 +1,6 @@
 // The parts of the shuffle that need no ranks.
 #include "collectives/shuffle/batch.hpp"
+#include "collectives/shuffle/layer.hpp"
 #include "collectives/shuffle/terms.hpp"
 #include "tests/support/command.hpp"
 #include "tests/support/errors.hpp"
@@ -11,46 +12,88 @@ std::shared_ptr<Budget> budget_of(std::size_t limit, Duration idle_time = foreve
     return std::make_shared<Budget>(std::make_shared<Heap>(GiB), limit, idle_time);
 }
 
-TEST(Budget, BoundsAccountsTogetherAndEachByItsCap) {
-    const auto budget = budget_of(4 * MiB);
+TEST(Budget, BoundsAccountsTogetherAndEachByItsCapAndKeepsAReserve) {
+    const auto budget = budget_of(8 * MiB);
     const auto capped = std::make_shared<Account>(budget, MiB);
     const auto free = std::make_shared<Account>(budget, SIZE_MAX);
 
-    auto one = capped->take(MiB, 7);
-    EXPECT_THAT(test::error_of([&] { std::ignore = capped->take(1, 7); }),
-                test::Is(ErrorCode::out_of_resources, "rank 7 .* memory_limit is 1", 7));
-    const auto three = free->take(3 * MiB, 7);
-    EXPECT_THAT(test::error_of([&] { std::ignore = free->take(1, 7); }),
-                test::Is(ErrorCode::out_of_resources, "FARO_MEMORY_LIMIT", 7));
-    EXPECT_FALSE(free->try_take(SIZE_MAX));
+    auto most = capped->try_take(896 * KiB);
+    EXPECT_TRUE(most && !capped->try_take(1) && capped->try_take(128 * KiB, Use::spilling));
+    const auto six = free->try_take(6 * MiB);
+    EXPECT_TRUE(six && !free->try_take(MiB) && !free->try_take(SIZE_MAX));
 
-    one = {};
+    most = {};
     EXPECT_TRUE(free->try_take(MiB));
     EXPECT_EQ(capped->held(), 0U);
     EXPECT_EQ(capped->peak(), MiB);
-    EXPECT_EQ(budget->held(), 3 * MiB);
+    EXPECT_EQ(budget->held(), 6 * MiB);
+}
+
+TEST(Budget, GrantsDemandsInOrderUnlessTheirOwnCapIsInTheWay) {
+    const auto budget = budget_of(8 * MiB);
+    const auto capped = std::make_shared<Account>(budget, MiB);
+    const auto free = std::make_shared<Account>(budget, SIZE_MAX);
+    const auto all_of_the_cap = capped->try_take(896 * KiB);
+    auto six = free->try_take(6 * MiB);
+
+    std::string woken;
+    Demand stuck(*capped, KiB, Use::records, 0, [&] { woken += "stuck "; });
+    Demand large(*free, MiB, Use::records, 0, [&] { woken += "large "; });
+    Demand small(*free, KiB, Use::records, 0, [&] { woken += "small "; });
+    EXPECT_FALSE(stuck.take() || large.take() || small.take() || free->try_take(KiB));
+    six = {};
+    EXPECT_EQ(woken, "large small ");
+    EXPECT_TRUE(large.take() && small.take() && !stuck.take());
+}
+
+TEST(Budget, BoundsWhatCannotBeSpilled) {
+    const auto account = std::make_shared<Account>(budget_of(8 * MiB), SIZE_MAX);
+    const auto take = [&](std::size_t bytes, Use use) {
+        return Demand(*account, bytes, use, 7, [] {}).take();
+    };
+    std::vector<Block> staging(4);
+    for (auto& block : staging) block = take(MiB, Use::staging);
+    EXPECT_THAT(test::error_of([&] { take(1, Use::staging); }),
+                test::Is(ErrorCode::out_of_resources, "rank 7 inserts into too many shuffles", 7));
+    EXPECT_THAT(test::error_of([&] { take(2 * MiB, Use::records); }),
+                test::Is(ErrorCode::out_of_resources, "rank 7 needs 2.* in one piece", 7));
+
+    auto scratch = take(MiB, Use::scratch);
+    Demand more(*account, KiB, Use::scratch, 7, [] {});
+    EXPECT_TRUE(scratch && !more.take() && take(MiB, Use::records));
+    scratch = {};
+    EXPECT_TRUE(more.take());
 }
 
 TEST(Budget, PoolsPagesWithinTheLimit) {
     const auto budget = budget_of(4 * MiB);
     const auto account = std::make_shared<Account>(budget, SIZE_MAX);
-    account->take(2 * MiB, 0).data()[MiB] = std::byte{42};
+    account->try_take(2 * MiB).data()[MiB] = std::byte{42};
     EXPECT_EQ(budget->pooled(), 2 * MiB);
-    EXPECT_EQ(account->take(2 * MiB - 100, 0).data()[MiB], std::byte{42});
+    EXPECT_EQ(account->try_take(2 * MiB - 100).data()[MiB], std::byte{42});
 
-    auto kept = account->take(3 * MiB, 0).memory();
+    auto kept = account->try_take(3 * MiB).memory();
     EXPECT_EQ(budget->pooled(), 0U);
-    const auto block = account->take(3 * MiB, 0);
+    const auto block = account->try_take(3 * MiB);
     EXPECT_NE(block.data(), kept.get());
     kept.reset();
     EXPECT_EQ(budget->pooled(), 0U);
+}
+
+TEST(Budget, PoolsNoMoreThanACapOfAnAccountsPages) {
+    const auto budget = budget_of(GiB);
+    const auto account = std::make_shared<Account>(budget, MiB);
+    for (std::size_t bytes = KiB; bytes < 800 * KiB; bytes += bytes / 8) {
+        EXPECT_TRUE(account->try_take(bytes));
+        EXPECT_LE(budget->pooled(), MiB);
+    }
 }
 
 TEST(Budget, GivesIdlePagesBack) {
     const auto budget = budget_of(4 * MiB, 10ms);
     const auto account = std::make_shared<Account>(budget, SIZE_MAX);
     for (int round = 0; round < 2; ++round) {
-        std::ignore = account->take(MiB, 0);
+        std::ignore = account->try_take(MiB);
         EXPECT_TRUE(test::eventually([&] { return budget->pooled() == 0; }));
     }
 }
@@ -65,18 +108,46 @@ TEST(Sizes, LeaveMostOfAnyLimitToTheReceiver) {
     }
 }
 
+TEST(Geometry, FitsAMergeInTheReserveAndAReaderInAThird) {
+    for (auto limit = Budget::least_limit; limit < 1024 * GiB; limit += limit / 3) {
+        const auto plan = Geometry::plan(limit);
+        EXPECT_LE(plan.buffer + plan.fan_in * plan.page, Budget::reserve(limit) / 2) << limit;
+        EXPECT_LE(plan.most_layers * plan.page, limit / 3) << limit;
+        EXPECT_TRUE(plan.fan_in >= 4 && plan.most_layers > 2 * plan.fan_in) << limit;
+    }
+}
+
+TEST(Spiller, ChoosesWhatHurtsLeast) {
+    const auto budget = budget_of(MiB);
+    const Account mine(budget, MiB);
+    const Shortage shortage{.account = &mine, .limit = 6400};
+    const Holdings running{.account = &mine, .spillable = 3000, .cached = 10};
+    const Holdings finished{.spillable = 100, .finished = true};
+    const Holdings crumbs{.spillable = 99, .finished = true};
+    const Holdings cache{.account = &mine, .cached = 10};
+    const auto choose = [](const Shortage& need, const std::vector<Holdings>& tenants) {
+        return choose_remedy(need, tenants);
+    };
+    EXPECT_EQ(choose(shortage, {running, finished}), (Remedy{1, false}));
+    EXPECT_EQ(choose(shortage, {crumbs, running}), (Remedy{1, false}));
+    EXPECT_EQ(choose(shortage, {crumbs, cache}), (Remedy{1, true}));
+    EXPECT_EQ(choose({&mine, true, 6400}, {running, finished}), (Remedy{0, false}));
+    EXPECT_EQ(choose({&mine, false, 6400, true}, {crumbs, cache}), (Remedy{0, false}));
+    EXPECT_EQ(choose({&mine, true, 6400}, {finished}), std::nullopt);
+}
+
 TEST(Parcel, IsRefusedIfItPointsOutsideItselfOrItsOwnersPartitions) {
     const auto account = std::make_shared<Account>(budget_of(MiB), SIZE_MAX);
-    const auto staging = account->take(KiB, 0);
+    const auto staging = account->try_take(KiB);
     Batch batch({staging.data(), KiB});
     ASSERT_TRUE(batch.append(2, as_bytes("faro")) && batch.append(1, as_bytes("ab")));
     const auto sealed = batch.seal(Placement(4, 1, {}), 0).at(0);
 
     const auto well_formed = [&](Positions owned, std::size_t at, std::uint32_t value) {
-        auto block = account->take(sealed.shape.bytes(), 0);
+        auto block = account->try_take(sealed.shape.bytes());
         sealed.pack(block.data());
         std::memcpy(block.data() + at, &value, sizeof value);
-        return Parcel(0, sealed.shape, block).well_formed(owned);
+        return Parcel(0, sealed.shape, block.memory()).well_formed(owned);
     };
     const auto offsets = sealed.shape.offsets_at();
     const auto index = sealed.shape.index_at();

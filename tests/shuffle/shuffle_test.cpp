@@ -10,11 +10,6 @@ namespace {
 
 static_assert(std::ranges::input_range<const Records>);
 
-void on_threads(std::size_t count, const std::function<void(std::size_t)>& body) {
-    std::vector<std::jthread> threads;
-    for (std::size_t number = 0; number < count; ++number) threads.emplace_back(body, number);
-}
-
 using ShuffleAtEverySize = testing::TestWithParam<Job>;
 INSTANTIATE_TEST_SUITE_P(, ShuffleAtEverySize,
                          testing::ValuesIn(jobs(every_wiring, {1, 2, 3, 5, 8})),
@@ -72,8 +67,8 @@ TEST_P(ShuffleOnEveryPath, KeepsEachThreadsOrder) {
     constexpr std::size_t partitions = 12;
     constexpr std::uint64_t rounds = 400;
     run_ranks(GetParam(), [&](Communicator& comm) {
-        // The limit leaves fewer lanes than threads.
-        Shuffle shuffle(comm, {.partitions = partitions, .memory_limit = 4 * MiB});
+        // The limit leaves fewer lanes than threads, and most records on disk.
+        Shuffle shuffle(comm, {.partitions = partitions, .memory_limit = 256 * KiB});
         on_threads(threads, [&](std::uint64_t thread) {
             for (std::uint64_t round = 0; round < rounds; ++round) {
                 for (std::size_t partition = 0; partition < partitions; ++partition) {
@@ -127,7 +122,8 @@ TEST_P(ShuffleOnEveryPath, RunsSeveralAtOnceBesideCollectives) {
 
 TEST_P(ShuffleOnEveryPath, NeedsNothingOfAReceiversOwnCode) {
     run_ranks(GetParam(), [](Communicator& comm, Process& self) {
-        const Workload workload{{.partitions = 1}, 300, [](auto&) { return 10'000; }};
+        const Workload workload{
+            {.partitions = 1, .memory_limit = MiB}, 300, [](auto&) { return 10'000; }};
         Shuffle shuffle(comm, workload.options);
         if (comm.rank() == 0) {
             workload.insert(shuffle, 0);
@@ -155,29 +151,6 @@ TEST(Shuffle, TakesAnyNumberOfPartitions) {
     });
 }
 
-TEST(Shuffle, ReadsWhenTheBudgetIsFull) {
-    run_ranks({.size = 1, .environment = {"FARO_MEMORY_LIMIT=1MiB"}}, [](Communicator& comm) {
-        const Workload workload{{.partitions = 5000}, 8000};
-        Shuffle shuffle(comm, workload.options);
-        workload.insert(shuffle, 0);
-        shuffle.finish();
-
-        std::vector<Shuffle> fillers;
-        for (std::size_t size = 64 * KiB; size > 0;) {
-            Shuffle filler(comm, {.partitions = 1, .memory_limit = 2 * size});
-            const auto refused = error_of([&] {
-                filler.insert(0, blob(size, 0));
-                filler.finish();
-            });
-            if (refused) size /= 2;
-            fillers.push_back(std::move(filler));
-        }
-        const auto held = shuffle.statistics().at("held_bytes");
-        workload.check(shuffle, 0, 1);
-        EXPECT_EQ(shuffle.statistics().at("held_bytes"), held) << "there was room for charts";
-    });
-}
-
 TEST(Shuffle, ReadsAgainUntilReleased) {
     run_ranks({.wiring = Wiring::threads}, [](Communicator& comm) {
         const Workload workload{{.partitions = 4}, 5000};
@@ -185,7 +158,7 @@ TEST(Shuffle, ReadsAgainUntilReleased) {
         workload.check(shuffle, comm.rank(), 2);
 
         const std::size_t first = comm.rank();
-        const auto open = shuffle.read(first);
+        auto open = shuffle.read(first);
         const auto count = std::distance(open.begin(), open.end());
         const auto other_count = std::ranges::distance(shuffle.read(first + 2));
         shuffle.release(first);
@@ -194,8 +167,9 @@ TEST(Shuffle, ReadsAgainUntilReleased) {
                     Is(ErrorCode::invalid_argument, "partition [01] was released"));
         EXPECT_EQ(std::ranges::distance(shuffle.read(first + 2)), other_count);
         shuffle.release(first + 2);
-        EXPECT_EQ(shuffle.statistics().at("held_bytes"), 0U);
         EXPECT_EQ(std::ranges::distance(open), count);
+        open = {};
+        EXPECT_EQ(shuffle.statistics().at("held_bytes"), 0U);
     });
 }
 
@@ -239,10 +213,12 @@ TEST(Shuffle, OutlivesItsCommunicatorAndFollowsASplit) {
 
 TEST(Shuffle, AlignsRecordsWhoseSizesAllowIt) {
     run_ranks({.size = 2}, [](Communicator& comm) {
-        const auto size = [](auto& random) { return 64 * (random() % 9); };
-        const auto shuffle = Workload{{.partitions = 6}, 1000, size}.run(comm);
-        for (const Record& record : shuffle.read(comm.rank() + 2)) {
-            ASSERT_EQ(reinterpret_cast<std::uintptr_t>(record.data().data()) % 64, 0U);
+        for (const std::size_t limit : {GiB, 256 * KiB}) {
+            const auto size = [](auto& random) { return 64 * (random() % (2U << random() % 11)); };
+            const auto shuffle = Workload{{6, limit}, 1000, size}.run(comm);
+            for (const Record& record : shuffle.read(comm.rank() + 2)) {
+                ASSERT_EQ(reinterpret_cast<std::uintptr_t>(record.data().data()) % 64, 0U);
+            }
         }
     });
 }

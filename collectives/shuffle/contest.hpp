@@ -1,0 +1,52 @@
+// Merging sorted sequences.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <functional>
+#include <vector>
+
+namespace faro::shuffle {
+
+/// Finds the sequence whose next key is lowest. A tie goes to the one with the lowest number.
+class Contest {
+public:
+    void clear() noexcept { heap_.clear(); }
+    void enter(std::uint64_t key, std::size_t number) {
+        heap_.push_back(rank(key, number));
+        std::push_heap(heap_.begin(), heap_.end(), std::greater<>());
+    }
+
+    /// The winner's key, or the highest there is if nobody has entered.
+    [[nodiscard]] std::uint64_t key() const noexcept {
+        return heap_.empty() ? UINT64_MAX : static_cast<std::uint64_t>(heap_.front() >> 64);
+    }
+    [[nodiscard]] std::size_t winner() const noexcept {
+        return static_cast<std::size_t>(heap_.front());
+    }
+
+    /// Gives the winner its next key.
+    void advance(std::uint64_t key) noexcept {
+        const auto moved = rank(key, winner());
+        std::size_t hole = 0;
+        for (std::size_t child = 1; child < heap_.size(); child = 2 * hole + 1) {
+            if (child + 1 < heap_.size()) child += heap_[child + 1] < heap_[child] ? 1 : 0;
+            if (moved < heap_[child]) break;
+            heap_[hole] = heap_[child];
+            hole = child;
+        }
+        heap_[hole] = moved;
+    }
+
+private:
+    /// One comparison, with no branch to mispredict.
+    __extension__ using Rank = unsigned __int128;
+
+    static Rank rank(std::uint64_t key, std::size_t number) noexcept {
+        return Rank{key} << 64 | number;
+    }
+
+    std::vector<Rank> heap_;
+};
+
+}  // namespace faro::shuffle

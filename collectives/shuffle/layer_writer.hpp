@@ -1,0 +1,58 @@
+// Writing a layer.
+#pragma once
+
+#include "collectives/shuffle/layer.hpp"
+
+namespace faro::shuffle {
+
+/// Takes records in the order of their keys, and appends them to a file in large writes. An
+/// unfinished layer is cut off again.
+class LayerWriter {
+public:
+    /// `buffer` has Geometry::buffer bytes. Writing throws once `stop` is set.
+    LayerWriter(std::shared_ptr<SpillFile> file, const Geometry& geometry, std::byte* buffer,
+                const std::atomic<bool>& stop);
+    LayerWriter(const LayerWriter&) = delete;
+    LayerWriter& operator=(const LayerWriter&) = delete;
+    ~LayerWriter();
+
+    /// A record that is larger than a page is written from where it lies, so it must stay there
+    /// until finish().
+    void add(Key key, const Parcel& parcel, Stretch stretch);
+
+    /// Adds a fragment that lies at `offset` in another layer.
+    void copy(const Layer& from, std::uint64_t offset, const Header& header);
+
+    [[nodiscard]] std::shared_ptr<Layer> finish();
+
+private:
+    [[nodiscard]] std::size_t records_that_fit(const Piece& piece) const noexcept;
+    void append(Key key, const Piece& piece, std::size_t records);
+    void add_fragment(Key key, ByteView bytes, std::uint64_t whole_bytes);
+    void close_page();
+    void put_header(Header header);
+    void queue(const std::byte* data, std::size_t bytes);
+    void flush_if_full();
+    void flush();
+
+    std::shared_ptr<Layer> layer_ = std::make_shared<Layer>();
+    const Geometry& geometry_;
+    const std::atomic<bool>& stop_;
+
+    /// The buffer always has room after `used_` for a header and a page, which is built in place.
+    std::byte* buffer_;
+    std::size_t used_ = 0;
+    std::vector<iovec> queued_;
+    std::size_t queued_bytes_ = 0;
+
+    Shape page_{};
+    std::vector<std::uint32_t> offsets_;
+    std::vector<Run> index_;
+    std::vector<Origin> origins_;
+
+    Position floor_ = 0;
+    std::size_t pages_ = 0;
+    std::size_t pages_per_fence_ = 1;
+};
+
+}  // namespace faro::shuffle

@@ -1,0 +1,55 @@
+// Files for what does not fit in memory.
+#pragma once
+
+#include "lib/base/descriptor.hpp"
+
+#include <sys/uio.h>
+
+#include <span>
+#include <string>
+#include <vector>
+
+namespace faro {
+
+/// The directories in `listed`, which has commas or colons between them. If it is empty, one
+/// temporary directory, on a disk if any is.
+[[nodiscard]] std::vector<std::string> spill_directories(std::string_view listed);
+
+/// Whether files there take memory, as on a tmpfs, so that spilling frees none.
+[[nodiscard]] bool is_in_memory(const std::string& directory);
+
+/// Why this process cannot make files there, or nothing if it seems that it can.
+[[nodiscard]] std::string why_unwritable(const std::string& directory);
+
+/// A file with no name, so that a killed job leaves nothing behind. One thread at a time may append
+/// or truncate, while any number read. Errors name the directory, and complete "rank 2 ...".
+class SpillFile {
+public:
+    explicit SpillFile(std::string directory);
+
+    [[nodiscard]] const std::string& directory() const noexcept { return directory_; }
+    [[nodiscard]] std::uint64_t size() const noexcept { return size_; }
+
+    /// These use `parts` up.
+    void append(std::span<iovec> parts);
+    void read(std::uint64_t offset, std::span<iovec> parts) const;
+
+    /// Has the kernel fetch a range in the background.
+    void read_ahead(std::uint64_t offset, std::size_t bytes) const noexcept;
+
+    /// These give disk space back.
+    void truncate(std::uint64_t size) noexcept;
+    void discard(std::uint64_t offset, std::uint64_t bytes) const noexcept;
+
+    /// For a reader that finds other bytes than were written.
+    [[noreturn]] void fail_damaged(std::string_view finding, std::uint64_t offset) const;
+
+private:
+    [[noreturn]] void fail_writing(int number) const;
+
+    std::string directory_;
+    Descriptor file_;
+    std::uint64_t size_ = 0;
+};
+
+}  // namespace faro
