@@ -1,6 +1,8 @@
 """What every pytest suite shares."""
 
 import os
+import signal
+import threading
 from pathlib import Path
 
 import hypothesis
@@ -33,3 +35,13 @@ def run(request):
     settings = {"transports": "tcp"} if request.param == "tcp" else {}
     runner = run_threads if request.param == "threads" else run_processes
     return lambda size, body, **more: runner(size, body, **settings, **more)
+
+
+@pytest.fixture
+def ctrl_c():
+    """Soon, from a thread that can run only if the call has released the GIL."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    timer = threading.Timer(0.2, signal.pthread_kill, [threading.get_ident(), signal.SIGINT])
+    yield timer.start
+    timer.cancel()
+    signal.signal(signal.SIGINT, before)

@@ -4,6 +4,7 @@ import contextlib
 import multiprocessing.connection
 import os
 import signal
+import socket
 import subprocess
 import sys
 import textwrap
@@ -114,6 +115,15 @@ def run_processes(size, body, *, deadline=DEADLINE, dying=(), **settings):
             process.kill()
             process.join()
     return _conclude([outcomes[rank] for rank in range(size)])
+
+
+@contextlib.contextmanager
+def free_address():
+    """Bound but not listening, which keeps the port from others and lets a store have it."""
+    with socket.socket() as claim:
+        claim.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        claim.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{claim.getsockname()[1]}"
 
 
 def die():

@@ -1,0 +1,117 @@
+"""The ways to get a communicator."""
+
+import os
+import re
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import faro
+import pytest
+from harness import ROOT, faro_run, free_address, python, run_command
+
+MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
+needs_mpi = pytest.mark.skipif(not shutil.which("mpirun"), reason="needs mpirun")
+
+GATHER_RANKS = """
+    import faro
+    comm = faro.init()
+    assert comm.allgather(comm.rank).tolist() == [0, 1]
+    print("joined")
+"""
+
+
+def assert_both_joined(command):
+    done = run_command(command)
+    assert (done.returncode, done.stdout.count("joined")) == (0, 2), done.stderr
+
+
+def test_alone():
+    with faro.init() as comm:
+        assert (comm.rank, comm.size) == (0, 1)
+
+
+def test_under_faro_run():
+    assert_both_joined([*faro_run(2), *python(GATHER_RANKS)])
+
+
+@needs_mpi
+def test_under_mpirun_without_mpi4py():
+    assert_both_joined([*MPIRUN, "-np", "2", *python(GATHER_RANKS)])
+
+
+@needs_mpi
+def test_with_any_mpi4py_communicator():
+    program = """
+        from mpi4py import MPI
+        import faro
+
+        def refusal(comm):
+            try:
+                faro.init(mpi=comm)
+            except faro.InvalidArgument as error:
+                return str(error)
+
+        world = MPI.COMM_WORLD
+        part = world.Split(world.rank % 2, -world.rank)
+        for mpi in (world, part, MPI.COMM_SELF, world.Create_cart([3])):
+            comm = faro.init(mpi=mpi, timeout="100s")
+            assert (comm.rank, comm.size) == (mpi.rank, mpi.size)
+            assert comm.allgather(world.rank).tolist() == mpi.allgather(world.rank)
+        assert faro.init().size == 3
+        assert "COMM_NULL" in refusal(MPI.COMM_NULL)
+        assert "Merge" in refusal(part.Create_intercomm(0, world, 2 if world.rank % 2 else 1))
+        MPI.Finalize()
+        assert "not running" in refusal(world)
+        if comm.allreduce(1) == 3 and comm.rank:
+            print("joined")
+    """
+    assert_both_joined([*MPIRUN, "-np", "3", *python(program)])
+
+
+@needs_mpi
+@pytest.mark.skipif(os.geteuid() != 0, reason="test hosts need root")
+def test_between_hosts_after_mpi4py():
+    hosts = [ROOT / "tests/support/testhosts", "2"]
+    if run_command([*hosts, "true"]).returncode != 0:
+        pytest.skip("test hosts need network namespaces")
+    launch = 'exec "$@" --mca plm_rsh_agent "$ON_HOST" -H host1,host2 -x PYTHONPATH'
+    executable, flag, source = python("    import mpi4py.MPI" + GATHER_RANKS)
+    source += "assert 'tcp' in comm.describe()"
+    script = f'{launch} "$PROGRAM" {flag} "$SOURCE"'
+    variables = ["env", f"PROGRAM={executable}", f"SOURCE={source}"]
+    assert_both_joined([*variables, *hosts, "bash", "-c", script, "-", *MPIRUN])
+
+
+def test_through_a_store():
+    with free_address() as store, ThreadPoolExecutor(2) as pool:
+
+        def join(rank):
+            with faro.init(store=store, rank=rank, size=2, transports=["tcp"]) as comm:
+                return comm.allreduce(rank + 1), "tcp" in comm.describe()
+
+        assert list(pool.map(join, range(2))) == [(3, True)] * 2
+
+
+def test_an_exception_in_the_allgather_comes_out():
+    with pytest.raises(ZeroDivisionError):
+        faro.init(allgather=lambda mine: 1 / 0, rank=0, size=2)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ({"store": "127.0.0.1:1", "mpi": 1}, "store and mpi"),
+        ({"store": "127.0.0.1:1", "size": 2}, "rank is None"),
+        ({"store": "127.0.0.1:1", "rank": 2, "size": 2}, "rank 2 of 2"),
+        ({"rank": 0}, "only with store or allgather"),
+        ({"mpi": True}, "an mpi4py communicator"),
+        ({"allgather": 1, "rank": 0, "size": 1}, "must be a function"),
+        ({"allgather": lambda mine: ["text"], "rank": 0, "size": 2}, "must return bytes"),
+        ({"allgather": lambda mine: [mine], "rank": 0, "size": 2}, "returned 1 blobs"),
+        ({"timeuot": 1}, 'did you mean "timeout"'),
+        ({"timeout": "soon"}, "FARO_TIMEOUT"),
+    ],
+)
+def test_bad_arguments(arguments, words):
+    with pytest.raises(faro.InvalidArgument, match=re.escape(words)):
+        faro.init(**arguments)
