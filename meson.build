@@ -51,6 +51,18 @@ core_deps = [
 
 ucx_dep = dependency('ucx', version: '>=1.13', include_type: 'system', required: get_option('ucx'))
 
+# Meson looks in CUDA_PATH, then in /usr/local/cuda. NCCL may be there or with the system's libraries.
+cuda_wanted = {'version': '>=12.5', 'static': false, 'include_type': 'system'}
+cuda_dep = dependency('cuda', modules: 'cudart', required: get_option('cuda'), kwargs: cuda_wanted)
+cuda_headers_dep = cuda_dep.partial_dependency(compile_args: true, includes: true)
+nccl_dep = cuda_dep
+if cuda_dep.found()
+  nccl_dep = dependency('cuda', modules: ['cudart', 'nccl'], required: false, kwargs: cuda_wanted)
+  if not nccl_dep.found()
+    nccl_dep = cxx.find_library('nccl', has_headers: 'nccl.h', header_dependencies: cuda_dep, required: false)
+  endif
+endif
+
 # faro uses MPI's C interface only.
 mpi_dep = disabler()
 if add_languages('c', native: false, required: get_option('mpi'))
@@ -72,6 +84,7 @@ endif
 core_sources = []
 subdir('lib/base')
 subdir('lib/topology')
+subdir('lib/device')
 subdir('lib/memory')
 subdir('bootstrap')
 subdir('lib/transport')

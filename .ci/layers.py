@@ -11,6 +11,7 @@ LAYERS = [
     "include/faro/",
     "lib/base/",
     "lib/topology/",
+    "lib/device/",
     "lib/memory/",
     "bootstrap/",
     "lib/transport/",

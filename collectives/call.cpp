@@ -31,6 +31,10 @@ void calls_differ(int rank, const Call& ours, int peer, const shm::Stamp& stamp)
     const auto theirs = std::bit_cast<Call>(stamp);
     constexpr auto code = ErrorCode::mismatch;
     if (theirs.op != ours.op) {
+        if (const bool here = ours.op == Op::gpu; here || theirs.op == Op::gpu) {
+            blame(peer, code, "rank {} passed a Stream, but rank {} called {} on host memory",
+                  here ? rank : peer, here ? peer : rank, name_of(here ? theirs.op : ours.op));
+        }
         blame(peer, code, "rank {} called {}, but rank {} called {}", peer, name_of(theirs.op),
               rank, name_of(ours.op));
     }

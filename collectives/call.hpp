@@ -20,11 +20,14 @@ enum class Op : std::uint8_t {
     allreduce,
     split,
     shuffle,
+    /// The opening of any call on GPU memory. The call itself is its payload.
+    gpu,
 };
 
 [[nodiscard]] constexpr const char* name_of(Op op) noexcept {
-    constexpr std::array names{"barrier",   "broadcast", "allgather", "allgatherv", "alltoall",
-                               "alltoallv", "allreduce", "split",     "shuffle"};
+    constexpr std::array names{
+        "barrier",   "broadcast", "allgather", "allgatherv", "alltoall",
+        "alltoallv", "allreduce", "split",     "shuffle",    "a collective on GPU memory"};
     const auto index = static_cast<std::size_t>(op);
     return index < names.size() ? names[index] : "an unknown collective";
 }

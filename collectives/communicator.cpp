@@ -58,6 +58,19 @@ std::shared_ptr<void> Communicator::receive_bytes(const detail::Arguments& argum
     return state().receive(op_of(arguments), arguments, counts);
 }
 
+void Communicator::run(const detail::Arguments& arguments, Stream stream) {
+    state().run_on_gpu(op_of(arguments), arguments, stream, nullptr);
+}
+
+std::shared_ptr<void> Communicator::receive_bytes(const detail::Arguments& arguments,
+                                                  std::vector<std::size_t>& counts, Stream stream) {
+    return state().run_on_gpu(op_of(arguments), arguments, stream, &counts);
+}
+
+void Communicator::synchronize(Stream stream) {
+    state().synchronize(stream);
+}
+
 std::shared_ptr<void> Communicator::allocate_bytes(std::size_t count, std::size_t element_size) {
     std::size_t bytes = 0;
     if (__builtin_mul_overflow(count, element_size, &bytes)) {

@@ -61,6 +61,7 @@ std::string Communicator::describe() const {
         text += fmt::format("{}: {}\n", name_ranks(ranks), explanation);
     }
     text += explain_placement(channel.runtime());
+    if (const auto gpu = state().gpu().describe(); !gpu.empty()) text += gpu + "\n";
     const auto access = channel.runtime().access();
     for (const auto path : networks) {
         if (const auto* transport = access->switchboard.network(path)) {
@@ -88,6 +89,7 @@ std::map<std::string, std::uint64_t> Communicator::statistics() const {
         numbers[fmt::format("{}_bytes", name_of(path))] = traffic.bytes.value();
         numbers[fmt::format("{}_messages", name_of(path))] = traffic.messages.value();
     }
+    state().gpu().add_statistics(numbers);
     return numbers;
 }
 

@@ -120,6 +120,7 @@ void Plan::lay_out(Op op, const detail::Arguments& arguments, bool infer) {
         case Op::shuffle:
             if (!infer) received = divide("recv", into, element_size, recv);
             break;
+        case Op::gpu:
         case Op::alltoall:
             if (from.size % send.size() != 0) {
                 fail(invalid, "send has {} elements, which {} ranks cannot share equally",

@@ -141,6 +141,32 @@ Request Communicator::State::start(Op op, const detail::Arguments& arguments) {
     }
 }
 
+std::shared_ptr<void> Communicator::State::run_on_gpu(Op op, const detail::Arguments& arguments,
+                                                      Stream stream,
+                                                      std::vector<std::size_t>* counts) {
+    const Turn turn(*this, op);
+    try {
+        if (channel().failed()) throw Error(channel().failure());
+        Queue::Until drained(queue_, op, queue_.last_pushed());
+        if (!queue_.empty()) Waiter(channel(), drained).wait();
+        channel().enter(name_of(op), turn.number);
+        auto memory = gpu_.run(op, turn.number, arguments, stream, counts);
+        channel().leave();
+        return memory;
+    } catch (...) {
+        channel().leave();
+        throw_failure(Operation::name_call(op, turn.number));
+    }
+}
+
+void Communicator::State::synchronize(Stream stream) {
+    try {
+        gpu_.synchronize(stream);
+    } catch (...) {
+        throw_failure("synchronize");
+    }
+}
+
 std::vector<std::string> Communicator::State::swap_blobs(const std::string& mine) {
     std::vector<std::size_t> sizes;
     const auto memory = receive(Op::shuffle, {.send = detail::side(mine)}, sizes);

@@ -3,6 +3,7 @@
 
 #include <faro/communicator.hpp>
 
+#include "collectives/gpu/calls.hpp"
 #include "collectives/queue.hpp"
 
 namespace faro {
@@ -43,6 +44,12 @@ public:
 
     [[nodiscard]] Request start(Op op, const detail::Arguments& arguments);
 
+    /// As run() on GPU memory, or with `counts` as receive().
+    std::shared_ptr<void> run_on_gpu(Op op, const detail::Arguments& arguments, Stream stream,
+                                     std::vector<std::size_t>* counts);
+    void synchronize(Stream stream);
+    [[nodiscard]] const GpuCalls& gpu() const noexcept { return gpu_; }
+
     /// An allgatherv for setting up a shuffle.
     [[nodiscard]] std::vector<std::string> swap_blobs(const std::string& mine);
 
@@ -74,6 +81,7 @@ private:
     Counter calls_;
     std::vector<int> parent_ranks_;
     std::shared_ptr<Budget> budget_;
+    GpuCalls gpu_{group_.channel, exchange_};
 };
 
 }  // namespace faro

@@ -1,1 +1,1 @@
-core_sources += files('calls.cpp')
+core_sources += files('calls.cpp', 'host_side.cpp', 'nccl_link.cpp', 'route.cpp', 'staging.cpp')

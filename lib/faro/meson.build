@@ -28,3 +28,21 @@ if ucx_dep.found()
     install_dir: module_dir,
   )
 endif
+
+gpu_modules = []
+foreach name, module : {
+  'cuda': {'sources': cuda_module_sources, 'library': cuda_dep},
+  'nccl': {'sources': nccl_module_sources, 'library': nccl_dep},
+}
+  if module['library'].found()
+    gpu_modules += shared_module(
+      name,
+      module['sources'],
+      name_prefix: '',
+      include_directories: source_include,
+      dependencies: [fmt_dep, cuda_dep, module['library']],
+      install: true,
+      install_dir: module_dir,
+    )
+  endif
+endforeach

@@ -1,3 +1,4 @@
+subdir('nccl')
 subdir('shm')
 subdir('tcp')
 subdir('ucx')

@@ -1,0 +1,159 @@
+#include "collectives/gpu/nccl_link.hpp"
+
+#include "lib/base/thread.hpp"
+#include "lib/base/units.hpp"
+
+namespace faro {
+namespace {
+
+constexpr Duration guard_interval = 100ms;
+
+/// NCCL may see a dead peer's socket close before faro does, but only faro can name the peer.
+constexpr Duration time_for_cause = 1s;
+
+/// An aborted kernel tells its peers that it has sent what it has not, and theirs end as if all
+/// were well. So they must hear of the failure first. In a host they have, once it is posted.
+constexpr Duration head_start_of_news = 200ms;
+
+}  // namespace
+
+NcclLink::NcclLink(HostSide& host, Device& device)
+    : host_(host), channel_(host.channel()), device_(device), finished_(device.create_event()) {
+    const Device::Current current(device_);
+    Nccl::Id id{};
+    if (channel_.rank() == 0) {
+        // NCCL's lasting threads start here and below, and must not take the program's signals.
+        const SignalsBlocked blocked;
+        id = nccl_module().make_id();
+    }
+    host_.run(detail::broadcasting(id, 0));
+    {
+        const SignalsBlocked blocked;
+        nccl_ = nccl_module().start(id, channel_.rank(), channel_.size());
+    }
+    try {
+        host_.until([this] { return ready(); });
+        guard_ = start_thread("faro nccl guard", [this] { guard(); });
+    } catch (...) {
+        channel_.fail(current_error());
+        abort();
+        ended_.wait_for(parting_time(channel_));
+        throw;
+    }
+}
+
+NcclLink::~NcclLink() {
+    const auto patience = channel_.runtime().settings().peer_timeout;
+    if (!poll_for(patience, [this] { return channel_.failed() || finished_->reached(); })) {
+        channel_.fail(Error(ErrorCode::aborted,
+                            fmt::format("rank {} destroyed its communicator, and its GPU work was "
+                                        "still unfinished {} later; call synchronize() first",
+                                        channel_.rank(), format_duration(patience)),
+                            channel_.rank()));
+    }
+    dismissed_.set_value();
+    guard_.join();
+    end(channel_.failed());
+    ended_.wait_for(parting_time(channel_));
+}
+
+template <class Call>
+auto NcclLink::use(Call call) {
+    try {
+        const std::lock_guard lock(mutex_);
+        if (!nccl_) throw Error(channel_.failure());
+        return call(*nccl_);
+    } catch (const Error& error) {
+        poll_for(time_for_cause, [this] { return channel_.failed(); });
+        channel_.fail(error);
+        throw;
+    }
+}
+
+bool NcclLink::ready() {
+    return use([](Nccl& nccl) { return nccl.ready(); });
+}
+
+void NcclLink::launch(std::span<const Nccl::Step> steps, Stream stream) {
+    if (steps.empty()) return;
+    if (!belongs_to_thread(stream)) return enqueue(steps, stream);
+    // NCCL launches from a thread of its own, where this handle would name another stream.
+    if (!stand_in_) stand_in_ = device_.create_stream();
+    const auto earlier = device_.create_event();
+    earlier->record(stream);
+    earlier->precede(*stand_in_);
+    enqueue(steps, *stand_in_);
+    finished_->precede(stream);
+}
+
+void NcclLink::enqueue(std::span<const Nccl::Step> steps, Stream stream) {
+    try {
+        use([&](Nccl& nccl) {
+            const Device::Current current(device_);
+            nccl.launch(steps, stream);
+        });
+        host_.until([this] { return ready(); });
+        finished_->record(stream);
+    } catch (...) {
+        // Until the abort is through, NCCL's thread may yet put the kernel on the stream.
+        channel_.fail(current_error());
+        abort();
+        ended_.wait_for(parting_time(channel_));
+        drain(channel_, device_, stream);
+        throw;
+    }
+    launched_.store(Clock::now());
+}
+
+void NcclLink::guard() {
+    const auto dismissed = dismissed_.get_future();
+    while (!channel_.failed()) {
+        if (dismissed.wait_for(guard_interval) == std::future_status::ready) return;
+        try {
+            ready();
+            look_for_leavers();
+        } catch (...) {
+            channel_.fail(current_error());
+        }
+    }
+    abort();
+}
+
+/// A rank that has left may have done its part, or have exited with its kernel still queued. Only
+/// time tells which.
+void NcclLink::look_for_leavers() {
+    const auto now = Clock::now();
+    const auto patience = channel_.runtime().settings().peer_timeout;
+    auto launched = launched_.load();
+    if (launched == never || now - launched < patience) return;
+    if (poll_for(0s, [this] { return finished_->reached(); })) {
+        launched_.compare_exchange_strong(launched, never);
+        return;
+    }
+    for (int peer = 0; peer < channel_.size(); ++peer) {
+        if (peer == channel_.rank()) continue;
+        if (const auto absence = channel_.absence(peer)) throw Error(*absence);
+        channel_.runtime().access()->roster.ask(channel_.peers()[peer], now, patience);
+    }
+}
+
+void NcclLink::abort() noexcept {
+    end(true);
+}
+
+void NcclLink::end(bool abort) noexcept {
+    const std::lock_guard lock(mutex_);
+    if (!nccl_) return;
+    // Returns only when the thread that is spreading the failure has finished.
+    if (abort) channel_.fail(channel_.failure());
+    const auto delay = abort && channel_.spans_hosts() ? head_start_of_news : Duration();
+    ended_ = in_background([nccl = std::move(nccl_), &device = device_, abort, delay] {
+        std::this_thread::sleep_for(delay);
+        // A GPU that has failed cannot be made current, but NCCL's threads must end all the same.
+        std::optional<Device::Current> current;
+        ignoring_errors([&] { current.emplace(device); });
+        nccl->end(abort);
+    });
+}
+
+}  // namespace faro

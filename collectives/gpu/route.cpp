@@ -1,0 +1,89 @@
+#include "collectives/gpu/route.hpp"
+
+#include <map>
+#include <set>
+
+namespace faro {
+
+std::string GpuCard::encode() const {
+    Writer writer;
+    writer.put_text(host).put_text(bus_id).put_text(process).put<std::uint8_t>(allows_nccl);
+    return writer.put_text(nccl_version).put_text(why_no_nccl).blob();
+}
+
+GpuCard GpuCard::decode(std::string_view blob) {
+    Reader reader(blob);
+    return {reader.get_text(), reader.get_text(),
+            reader.get_text(), reader.get<std::uint8_t>() != 0,
+            reader.get_text(), reader.get_text()};
+}
+
+GpuRoute choose_gpu_route(std::span<const GpuCard> cards) {
+    if (cards.size() == 1) return {.reason = "there is one rank"};
+    // NCCL refuses two ranks with one host and one bus id, so MIG slices of a GPU count as one.
+    std::map<std::pair<std::string, std::string>, std::size_t> users;
+    std::set<std::string> processes;
+    for (std::size_t rank = 0; rank < cards.size(); ++rank) {
+        const auto& card = cards[rank];
+        if (!card.allows_nccl) {
+            return {.reason = fmt::format("FARO_TRANSPORTS on rank {} leaves out nccl", rank)};
+        }
+        const auto [user, first] = users.try_emplace({card.host, card.bus_id}, rank);
+        if (!first) {
+            return {.reason = fmt::format("ranks {} and {} share the GPU at {}", user->second, rank,
+                                          card.bus_id)};
+        }
+        processes.insert(card.process);
+    }
+    for (std::size_t rank = 0; rank < cards.size(); ++rank) {
+        const auto& card = cards[rank];
+        if (card.nccl_version.empty()) {
+            return {.reason = fmt::format("rank {} has no NCCL: {}", rank, card.why_no_nccl),
+                    .surprising = true};
+        }
+        if (card.nccl_version != cards[0].nccl_version) {
+            return {.reason = fmt::format("rank 0 has NCCL {}, but rank {} has {}",
+                                          cards[0].nccl_version, rank, card.nccl_version),
+                    .surprising = true};
+        }
+    }
+    return {.nccl = true,
+            .reason = fmt::format("every rank has NCCL {} and its own GPU", cards[0].nccl_version),
+            .threads = processes.size() < cards.size()};
+}
+
+bool suits_nccl(const Call& call) noexcept {
+    if (call.op != Op::allreduce) return true;
+    if (call.number == detail::NumberKind::floating) return call.reduce == Reduce::sum;
+    return call.element_size != 2;
+}
+
+void list_steps(const Plan& plan, std::vector<Nccl::Step>& steps) {
+    using Step = Nccl::Step;
+    const auto add = [&](const Step& step) {
+        if (step.count > 0) steps.push_back(step);
+    };
+    const auto& call = plan.call;
+    const auto own = plan.recv[plan.rank];
+    steps.clear();
+    if (call.op == Op::allreduce) {
+        return add({Step::allreduce, own.data(), own.data(), own.size() / call.element_size, 0,
+                    call.reduce, call.number, call.element_size});
+    }
+    if (call.op == Op::allgather) {
+        return add({Step::allgather, plan.send[0].data(), plan.recv[0].data(), own.size()});
+    }
+    for (int peer = 0; peer < static_cast<int>(plan.recv.size()); ++peer) {
+        const auto from = plan.block_for(peer);
+        const auto to = plan.recv[peer];
+        if (call.shape == Shape::common) {
+            add({Step::broadcast, peer == plan.rank ? from.data() : to.data(), to.data(), to.size(),
+                 peer});
+        } else if (peer != plan.rank || from.data() != to.data()) {
+            add({Step::send, from.data(), nullptr, from.size(), peer});
+            add({Step::recv, nullptr, to.data(), to.size(), peer});
+        }
+    }
+}
+
+}  // namespace faro
