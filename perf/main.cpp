@@ -22,15 +22,19 @@ int complain(int status, const char* what) {
 
 int run(const Plan& plan, Mpi* mpi) {
     auto comm = mpi != nullptr ? mpi->join() : Communicator::from_environment();
-    const Heading heading{plan, comm.size(), comm.describe(), mpi != nullptr ? mpi->name() : ""};
+    const auto gpu = plan.memory == "cuda" ? Gpu::start(comm, plan.compare_nccl) : nullptr;
+    const Heading heading{plan, comm.size(), comm.describe(),
+                          mpi != nullptr      ? mpi->name()
+                          : plan.compare_nccl ? gpu->nccl_name()
+                                              : ""};
     const bool speaker = comm.rank() == 0;
     if (speaker && !plan.json) print_heading(heading);
 
     std::vector<Row> rows;
     std::uint64_t wrong = 0;
     for (const auto size : plan.sizes(size_unit(plan, comm.size()))) {
-        const Row& row = rows.emplace_back(measure(comm, mpi, plan, size));
-        wrong += row.faro.wrong + row.mpi.value_or(Timing{}).wrong;
+        const Row& row = rows.emplace_back(measure(comm, {mpi, gpu.get()}, plan, size));
+        wrong += row.faro.wrong + row.peer.value_or(Timing{}).wrong;
         if (speaker && !plan.json) print_row(plan, row);
     }
     if (speaker && plan.json) print_json(heading, rows);
@@ -39,6 +43,7 @@ int run(const Plan& plan, Mpi* mpi) {
     }
     // A launcher ends the job at the first failing exit, which must not cut the report short.
     comm.barrier();
+    if (gpu) gpu->finalize();
     return wrong > 0 ? failure : 0;
 }
 

@@ -45,12 +45,14 @@ Timing summarize(Communicator& comm, Contender& contender) {
 
 }  // namespace
 
-Row measure(Communicator& comm, Mpi* mpi, const Plan& plan, std::size_t size) {
+Row measure(Communicator& comm, Libraries libraries, const Plan& plan, std::size_t size) {
+    Mpi* mpi = libraries.mpi;
+    const bool compares = !plan.peer().empty();
     std::vector<Contender> contenders;
     contenders.push_back({plan.benchmark == "shuffle"
                               ? make_shuffle(comm, plan, size)
-                              : make_collective(comm, plan, size, nullptr)});
-    if (mpi != nullptr) contenders.push_back({make_collective(comm, plan, size, mpi)});
+                              : make_collective(comm, plan, size, libraries, false)});
+    if (compares) contenders.push_back({make_collective(comm, plan, size, libraries, true)});
 
     const int rounds = plan.rounds_at(size);
     for (Contender& contender : contenders) {
@@ -68,7 +70,7 @@ Row measure(Communicator& comm, Mpi* mpi, const Plan& plan, std::size_t size) {
         }
     }
     Row row{size, rounds, contenders[0].workload->volume(), summarize(comm, contenders[0]), {}};
-    if (mpi != nullptr) row.mpi = summarize(comm, contenders[1]);
+    if (compares) row.peer = summarize(comm, contenders[1]);
     return row;
 }
 

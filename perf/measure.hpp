@@ -20,10 +20,11 @@ struct Row {
     int rounds = 0;
     Volume volume;
     Timing faro;
-    std::optional<Timing> mpi;
+    std::optional<Timing> peer;
 };
 
-/// Collective, with the same result on every rank. `mpi` may be null.
-[[nodiscard]] Row measure(Communicator& comm, Mpi* mpi, const Plan& plan, std::size_t size);
+/// Collective, with the same result on every rank.
+[[nodiscard]] Row measure(Communicator& comm, Libraries libraries, const Plan& plan,
+                          std::size_t size);
 
 }  // namespace faro::perf

@@ -49,6 +49,10 @@ void add_collective_options(CLI::App& command, Plan& plan) {
     command.add_flag("--shared-buffers", plan.shared_buffers,
                      "Take faro's buffers from Communicator::allocate");
     command.add_flag("--compare-mpi", plan.compare_mpi, "Time MPI's own call too; needs mpirun");
+    command.add_option("--memory", plan.memory, "Where the buffers are [host]")
+        ->transform(CLI::IsMember({"host", "cuda"}, CLI::ignore_case));
+    command.add_flag("--compare-nccl", plan.compare_nccl,
+                     "Time plain NCCL too; needs --memory cuda");
 }
 
 void validate(const Plan& plan) {
@@ -64,6 +68,11 @@ void validate(const Plan& plan) {
     if (const auto size = std::max(plan.largest, plan.record_size); size > memory / 2) {
         fail(bad, "two buffers of {} do not fit this host's {}; ask for smaller sizes",
              format_bytes(size), format_bytes(memory));
+    }
+    if (plan.compare_nccl && plan.memory == "host") fail(bad, "--compare-nccl needs --memory cuda");
+    if (plan.memory == "cuda" && (plan.compare_mpi || plan.shared_buffers)) {
+        fail(bad, "{} is for host memory, not --memory cuda",
+             plan.compare_mpi ? "--compare-mpi" : "--shared-buffers");
     }
     if (plan.compare_mpi && plan.largest > GiB) {
         fail(bad, "--compare-mpi takes sizes up to 1 GiB, since MPI counts in int; lower -e");

@@ -18,6 +18,11 @@ struct Plan {
 
     [[nodiscard]] int rounds_at(std::size_t size) const;
 
+    /// The library that faro is measured against: "mpi", "nccl" or "".
+    [[nodiscard]] std::string peer() const {
+        return compare_mpi ? "mpi" : compare_nccl ? "nccl" : "";
+    }
+
     std::string benchmark;
     std::string pattern = "uniform";
     std::size_t smallest = 8;
@@ -29,6 +34,8 @@ struct Plan {
     bool json = false;
     bool shared_buffers = false;
     bool compare_mpi = false;
+    bool compare_nccl = false;
+    std::string memory = "host";
     std::size_t record_size = 256;
     std::size_t partitions_per_rank = 4;
 };

@@ -41,8 +41,10 @@ void print_heading(const Heading& heading) {
     print_line(fmt::format("# {}{} on {} rank{}{}{}", plan.benchmark,
                            plan.pattern == "uniform" ? "" : " (" + plan.pattern + ")",
                            heading.ranks, heading.ranks == 1 ? "" : "s",
-                           plan.shared_buffers ? ", shared buffers" : "",
-                           plan.compare_mpi ? ", against " + heading.mpi : ""));
+                           plan.shared_buffers     ? ", shared buffers"
+                           : plan.memory == "cuda" ? ", GPU memory"
+                                                   : "",
+                           heading.peer.empty() ? "" : ", against " + heading.peer));
     std::istringstream paths(heading.paths);
     for (std::string line; std::getline(paths, line);) print_line("# " + line);
 
@@ -50,8 +52,8 @@ void print_heading(const Heading& heading) {
     auto names = fmt::format(columns, "size", plan.benchmark == "shuffle" ? "record" : "count",
                              "time", "algbw", "busbw", "#wrong");
     auto units = fmt::format(columns, "(B)", "(B)", "(us)", "(GB/s)", "(GB/s)", "(B)");
-    if (plan.compare_mpi) {
-        names += fmt::format(" {:>11} {:>7} {:>9}", "mpi-time", "#wrong", "speed-up");
+    if (!heading.peer.empty()) {
+        names += fmt::format(" {:>11} {:>7} {:>9}", plan.peer() + "-time", "#wrong", "speed-up");
         units += fmt::format(" {:>11} {:>7}", "(us)", "(B)");
     }
     print_line(names);
@@ -63,30 +65,28 @@ void print_row(const Plan& plan, const Row& row) {
         "{:>12} {:>11} {:>11.2f} {:>8.2f} {:>8.2f} {:>7}", row.size, row.volume.block,
         row.faro.microseconds, gigabytes_per_second(row.volume.received, row.faro),
         gigabytes_per_second(row.volume.remote, row.faro), wrong_column(plan, row.faro));
-    if (row.mpi) {
-        line += fmt::format(" {:>11.2f} {:>7} {:>9.2f}", row.mpi->microseconds,
-                            wrong_column(plan, *row.mpi),
-                            row.mpi->microseconds / row.faro.microseconds);
+    if (row.peer) {
+        line += fmt::format(" {:>11.2f} {:>7} {:>9.2f}", row.peer->microseconds,
+                            wrong_column(plan, *row.peer),
+                            row.peer->microseconds / row.faro.microseconds);
     }
     print_line(line);
 }
 
 void print_json(const Heading& heading, std::span<const Row> rows) {
     const Plan& plan = heading.plan;
-    Json report{{"benchmark", plan.benchmark},
-                {"pattern", plan.pattern},
-                {"ranks", heading.ranks},
-                {"shared_buffers", plan.shared_buffers},
-                {"paths", heading.paths}};
-    if (plan.compare_mpi) report["mpi"] = heading.mpi;
+    Json report{{"benchmark", plan.benchmark}, {"pattern", plan.pattern},
+                {"ranks", heading.ranks},      {"shared_buffers", plan.shared_buffers},
+                {"memory", plan.memory},       {"paths", heading.paths}};
+    if (!heading.peer.empty()) report[plan.peer()] = heading.peer;
     for (const Row& row : rows) {
         Json result{{"size", row.size},
                     {plan.benchmark == "shuffle" ? "record" : "count", row.volume.block},
                     {"iterations", row.rounds}};
         result.update(to_json(plan, row.volume, row.faro));
-        if (row.mpi) {
-            result["mpi"] = to_json(plan, row.volume, *row.mpi);
-            result["speedup"] = row.mpi->microseconds / row.faro.microseconds;
+        if (row.peer) {
+            result[plan.peer()] = to_json(plan, row.volume, *row.peer);
+            result["speedup"] = row.peer->microseconds / row.faro.microseconds;
         }
         report["results"].push_back(std::move(result));
     }

@@ -15,7 +15,7 @@ struct Heading {
     /// Communicator::describe().
     std::string paths;
     /// Empty without --compare-mpi.
-    std::string mpi;
+    std::string peer;
 };
 
 void print_heading(const Heading& heading);

@@ -3,6 +3,7 @@
 
 #include <faro/communicator.hpp>
 
+#include "perf/gpu.hpp"
 #include "perf/peer_mpi.hpp"
 #include "perf/plan.hpp"
 
@@ -39,10 +40,17 @@ public:
     [[nodiscard]] virtual std::size_t check(int round) = 0;
 };
 
-/// An alltoallv or an allgather: faro's, or MPI's if `mpi` is given.
+/// Either may be null.
+struct Libraries {
+    Mpi* mpi = nullptr;
+    Gpu* gpu = nullptr;
+};
+
+/// An alltoallv or an allgather: faro's, or with `peer` that of the library it is measured against.
 /// `size` is a multiple of size_unit().
 [[nodiscard]] std::unique_ptr<Workload> make_collective(Communicator& comm, const Plan& plan,
-                                                        std::size_t size, Mpi* mpi);
+                                                        std::size_t size, Libraries libraries,
+                                                        bool peer);
 
 [[nodiscard]] std::unique_ptr<Workload> make_shuffle(Communicator& comm, const Plan& plan,
                                                      std::size_t size);

@@ -89,18 +89,21 @@ TEST(Perf, ComparesWithMpiUnderItsLauncherOnly) {
 }
 
 TEST(Perf, NamesWhatIsWrongWithTheCommandLine) {
-    for (const auto& [arguments, complaint] :
-         std::map<std::string, std::string>{{"", "name a benchmark"},
-                                            {"allreduce", "allreduce"},
-                                            {"alltoallv -b lots", "-b is \"lots\""},
-                                            {"alltoallv -e 0", "-e is \"0\""},
-                                            {"alltoallv -b 2M -e 1M", "more than -e"},
-                                            {"alltoallv -e 1000T", "do not fit"},
-                                            {"alltoallv -f 1", "-f is 1"},
-                                            {"alltoallv -f nan", "-f is nan"},
-                                            {"alltoallv -n 0", "--iters"},
-                                            {"alltoallv --pattern dense", "dense"},
-                                            {"shuffle --compare-mpi", "--compare-mpi"}}) {
+    for (const auto& [arguments, complaint] : std::map<std::string, std::string>{
+             {"", "name a benchmark"},
+             {"allreduce", "allreduce"},
+             {"alltoallv -b lots", "-b is \"lots\""},
+             {"alltoallv -e 0", "-e is \"0\""},
+             {"alltoallv -b 2M -e 1M", "more than -e"},
+             {"alltoallv -e 1000T", "do not fit"},
+             {"alltoallv -f 1", "-f is 1"},
+             {"alltoallv -f nan", "-f is nan"},
+             {"alltoallv -n 0", "--iters"},
+             {"alltoallv --pattern dense", "dense"},
+             {"allgather --compare-nccl", "needs --memory cuda"},
+             {"allgather --memory cuda --shared-buffers", "for host memory"},
+             {"allgather --memory disk", "--memory"},
+             {"shuffle --compare-mpi", "--compare-mpi"}}) {
         const auto result = perf(alone, arguments);
         EXPECT_EQ(result.status, 2) << arguments;
         EXPECT_THAT(result.err, HasSubstr(complaint));
