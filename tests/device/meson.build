@@ -1,0 +1,20 @@
+# The doubles are compiled against the real headers, so without those there is nothing to run.
+gpu_doubles = []
+if not nccl_dep.found()
+  test('device', find_program('sh'), args: ['-c', 'echo "CUDA or NCCL is not installed"; exit 77'])
+  subdir_done()
+endif
+subdir('doubles')
+gpu_support_dep = declare_dependency(
+  sources: files('gpus.cpp'),
+  dependencies: [core_dep, cuda_headers_dep],
+)
+
+suites += {
+  'device': {
+    'sources': files('collectives_test.cpp', 'failure_test.cpp', 'parts_test.cpp'),
+    'dependencies': [gpu_support_dep, dependency('nlohmann_json', include_type: 'system')],
+    'depends': [gpu_doubles, gpu_modules, faro_command, faro_perf],
+    'sanitize': 'Results.*/doubles_*_threads_3:Loss.*Synchronize*/doubles_*_shm_3',
+  },
+}
