@@ -42,7 +42,7 @@ TEST(GpuRoute, IsStagedWhereNcclDoesNotLoad) {
         run({beside_test("../tools/faro"), "run", "-n", "2", beside_test("../perf/faro-perf"),
              "allgather", "--memory", "cuda", "-b", "1K", "-e", "1K", "-n", "3"},
             {.environment = {"LD_LIBRARY_PATH=" + libraries.path() + ":" +
-                             beside_test("device/doubles") + ":" + beside_test("../libraries")}});
+                             beside_test("device/doubles")}});
     EXPECT_EQ(result.status, 0) << result;
     EXPECT_THAT(result.err,
                 testing::ContainsRegex("warning: .*staged, because rank 0 has no NCCL"));
