@@ -27,6 +27,14 @@ struct TopologyArguments {
 
 [[nodiscard]] int topology_command(const TopologyArguments& arguments);
 
+struct DoctorArguments {
+    std::string listen;
+    std::string peer;
+    bool json = false;
+};
+
+[[nodiscard]] int doctor_command(const DoctorArguments& arguments);
+
 [[nodiscard]] int settings_command();
 
 }  // namespace faro

@@ -1,4 +1,5 @@
 // The command line of `faro`.
+#include "lib/base/address.hpp"
 #include "lib/base/error.hpp"
 #include "lib/base/units.hpp"
 #include "tools/binding.hpp"
@@ -59,6 +60,26 @@ CLI::App* add_topology(CLI::App& app, TopologyArguments& arguments) {
     return topology;
 }
 
+CLI::App* add_doctor(CLI::App& app, DoctorArguments& arguments) {
+    auto* doctor = app.add_subcommand("doctor", "Check this host, and its links to others");
+    doctor->add_flag("--json", arguments.json, "Write JSON");
+    const auto check_address = [](const std::string& text) -> std::string {
+        try {
+            static_cast<void>(HostPort::parse(text));
+            return {};
+        } catch (const Error& error) {
+            return error.what();
+        }
+    };
+    auto* listen = doctor->add_option("--listen", arguments.listen, "Wait at HOST:PORT for a peer");
+    auto* peer =
+        doctor->add_option("--peer", arguments.peer, "Test the link to a listening doctor");
+    for (auto* option : {listen, peer}) option->type_name("ADDRESS")->check(check_address);
+    listen->excludes(peer);
+    doctor->footer("Under a launcher it tests the links between ranks: mpirun -np 8 faro doctor");
+    return doctor;
+}
+
 /// `marked` starts at the first "--", which may be faro's or the program's own.
 std::vector<std::string> program_of(const CLI::App& command, std::span<char*> marked) {
     auto program = command.remaining();
@@ -81,12 +102,15 @@ int dispatch(int argc, char** argv) {
     auto* bind = add_bind(app);
     TopologyArguments topology_arguments;
     auto* topology = add_topology(app, topology_arguments);
+    DoctorArguments doctor_arguments;
+    auto* doctor = add_doctor(app, doctor_arguments);
     auto* settings = app.add_subcommand("settings", "List every setting, its value and meaning");
     char** mark = std::find(argv, argv + argc, std::string_view("--"));
     try {
         app.parse(static_cast<int>(mark - argv), argv);
         if (*settings) return settings_command();
         if (*topology) return topology_command(topology_arguments);
+        if (*doctor) return doctor_command(doctor_arguments);
         if (*bind) return bind_command(program_of(*bind, {mark, argv + argc}));
         if (!*run) throw CLI::CallForHelp();
         arguments.program = program_of(*run, {mark, argv + argc});

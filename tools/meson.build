@@ -6,6 +6,13 @@ faro_command = executable(
   files(
     'bind.cpp',
     'binding.cpp',
+    'doctor.cpp',
+    'doctor/devices.cpp',
+    'doctor/links.cpp',
+    'doctor/measure.cpp',
+    'doctor/report.cpp',
+    'doctor/resources.cpp',
+    'doctor/settings.cpp',
     'main.cpp',
     'run.cpp',
     'run/children.cpp',
@@ -17,6 +24,7 @@ faro_command = executable(
     'text.cpp',
     'topology.cpp',
   ),
+  cpp_args: '-DLIBRARY_DIRECTORY="@0@"'.format(get_option('libdir')),
   dependencies: [core_dep, cli11_dep, json_dep],
   install: true,
 )

@@ -1,6 +1,7 @@
 #include "lib/base/settings.hpp"
 
 #include "lib/base/error.hpp"
+#include "lib/base/spelling.hpp"
 #include "lib/base/units.hpp"
 
 #include <unistd.h>
@@ -8,7 +9,6 @@
 #include <algorithm>
 #include <cstdlib>
 #include <mutex>
-#include <numeric>
 
 namespace faro {
 
@@ -122,20 +122,6 @@ constexpr std::array table{
     Setting{"FARO_TRACE", "", "none", "A file for Perfetto. Each rank adds its number to the name",
             "a path, such as trace.json", as_text<&Settings::trace>},
 };
-
-std::size_t edit_distance(std::string_view from, std::string_view to) {
-    std::vector<std::size_t> row(to.size() + 1);
-    std::iota(row.begin(), row.end(), 0);
-    for (const char letter : from) {
-        std::size_t diagonal = row[0]++;
-        for (std::size_t at = 1; at <= to.size(); ++at) {
-            const auto replace = diagonal + (letter == to[at - 1] ? 0 : 1);
-            diagonal = row[at];
-            row[at] = std::min({replace, row[at] + 1, row[at - 1] + 1});
-        }
-    }
-    return row.back();
-}
 
 std::string option_name(std::string_view variable) {
     auto name = lowercase(trim(variable));

@@ -65,6 +65,9 @@ TEST(Faro, ExplainsBadCommandLines) {
         {{faro(), "run", "-n", "2"}, "program to run"},
         {{faro(), "run", "-n", "2", "--bind", "tight", "true"}, "tight"},
         {{faro(), "run", "-n", "2", "--fast", "true"}, "no option --fast"},
+        {{faro(), "topology", "-n", "-1"}, "-n is \"-1\""},
+        {{faro(), "doctor", "--peer", "localhost"}, "has no port"},
+        {{faro(), "doctor", "--listen", "localhost:1", "--peer", "localhost:1"}, "excludes"},
     };
     for (const auto& [command, message] : cases) {
         const auto result = run(command);

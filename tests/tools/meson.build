@@ -6,6 +6,12 @@ current_gpu = shared_module(
   link_args: '-Wl,-soname,libcuda.so.1',
   build_by_default: false,
 )
+noisy_link = shared_module(
+  'noisy-link',
+  'noisy_link.cpp',
+  include_directories: public_include,
+  build_by_default: false,
+)
 placement_probe = executable(
   'placement-probe',
   'probe.cpp',
@@ -16,8 +22,13 @@ placement_probe = executable(
 
 suites += {
   'tools': {
-    'sources': files('faro_test.cpp', 'placement_test.cpp'),
+    'sources': files(
+      '../../tools/doctor/links.cpp',
+      'doctor_test.cpp',
+      'faro_test.cpp',
+      'placement_test.cpp',
+    ),
     'dependencies': [core_dep, json_dep],
-    'depends': [faro_command, current_gpu, placement_probe, ucx_module],
+    'depends': [faro_command, current_gpu, noisy_link, placement_probe, ucx_module],
   },
 }

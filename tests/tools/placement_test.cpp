@@ -1,5 +1,6 @@
 // Placement as a user meets it: `faro topology`, `faro bind`, and a job's start-up.
 #include "lib/topology/placement.hpp"
+#include "lib/topology/drivers.hpp"
 #include "lib/topology/machine.hpp"
 #include "tests/support/ranks.hpp"
 #include "tests/topology/machines.hpp"
@@ -160,6 +161,15 @@ TEST_F(Placed, StartUpGivesUcxThePortsBesideTheChosenGpu) {
     EXPECT_THAT(text, HasSubstr("NIC mlx5_2:1, because none is nearer"));
     EXPECT_THAT(text, HasSubstr("mlx5_1:1 is left out"));
     EXPECT_THAT(text, HasSubstr(" on mlx5_2:1,lo\n"));
+}
+
+TEST_F(Placed, AMachineWithNoDevicesIsReadOnce) {
+    if (!driver_gpus().empty() || !rdma_ports().empty()) GTEST_SKIP() << "this one has devices";
+    const auto loads = [](const std::string& command) {
+        return shell("HWLOC_COMPONENTS_VERBOSE=1 " + command + " 2>&1 | grep -c 'Final list'").out;
+    };
+    EXPECT_EQ(loads(built("tests/tools/placement-probe")), "1\n");
+    EXPECT_EQ(loads(faro + " run -n 1 true"), "1\n");
 }
 
 TEST_F(Placed, SharedMemoryLiesOnItsOwnersNode) {

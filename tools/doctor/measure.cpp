@@ -1,0 +1,162 @@
+#include "tools/doctor/measure.hpp"
+
+#include <faro/communicator.hpp>
+
+#include "lib/base/error.hpp"
+#include "lib/topology/system_file.hpp"
+
+#include <algorithm>
+
+namespace faro::doctor {
+namespace {
+
+/// A link that says nothing for this long is broken.
+constexpr Duration longest_silence = 5s;
+
+/// Blocks double until one takes this long, so that a slow link is no slower to measure.
+constexpr Duration long_enough = 20ms;
+constexpr std::size_t first_block = 64 * KiB;
+constexpr std::size_t last_block = 16 * MiB;
+/// The best pass counts, as the others may have lost their core. Quick ones get more tries.
+constexpr int fewest_passes = 3;
+constexpr int most_passes = 8;
+constexpr std::size_t pings = 200;
+
+/// Lets any number of pairs start up at once, through the whole job's allgather.
+class Matchmaker {
+public:
+    explicit Matchmaker(Bootstrap& bootstrap) : bootstrap_(bootstrap) {}
+
+    [[nodiscard]] Communicator join(const Pair& pair, const Options& options) {
+        const auto allgather = [&](const std::string& mine) {
+            const auto blobs = bootstrap_.allgather('+' + mine);
+            std::vector<std::string> ours;
+            for (const int rank : pair) {
+                if (blobs[rank].empty()) fail(ErrorCode::peer_lost, "the peer did not start");
+                ours.push_back(blobs[rank].substr(1));
+            }
+            return ours;
+        };
+        const int side = bootstrap_.rank() == pair[0] ? 0 : 1;
+        return Communicator::from_allgather(side, 2, allgather, options);
+    }
+
+    /// Every rank calls, to take part in the allgathers that other pairs still have to make.
+    void finish() {
+        while (!std::ranges::all_of(bootstrap_.allgather({}), &std::string::empty)) continue;
+    }
+
+private:
+    Bootstrap& bootstrap_;
+};
+
+/// An error in the pair's job speaks of ranks 0 and 1, and starts with a call that the user never
+/// made.
+std::string in_job_ranks(std::string_view text, const Pair& pair) {
+    if (const auto colon = text.find(": "); text.find(" #") < colon) text.remove_prefix(colon + 2);
+    std::string result;
+    for (const char letter : text) {
+        const bool rank = (result.ends_with("rank ") || result.ends_with("ranks ") ||
+                           result.ends_with(fmt::format("ranks {} and ", pair[0]))) &&
+                          (letter == '0' || letter == '1');
+        result += rank ? std::to_string(pair.at(letter - '0')) : std::string(1, letter);
+    }
+    return result;
+}
+
+/// The longer of the two ranks' times, so that both decide alike.
+Duration since(Communicator& comm, Instant start) {
+    std::array ticks{(Clock::now() - start).count()};
+    comm.allreduce(ticks, Reduce::max);
+    return Duration(ticks[0]);
+}
+
+/// The median time for both ranks to send a word and get the other's.
+std::uint64_t latency(Communicator& comm) {
+    comm.barrier();
+    std::vector<Duration> times;
+    const auto first = Clock::now();
+    for (Duration spent{}; times.size() < pings && spent < 10 * long_enough;) {
+        const auto start = Clock::now();
+        spent = since(comm, first);
+        times.push_back(Clock::now() - start);
+    }
+    std::ranges::sort(times);
+    return times[times.size() / 2] / 1ns;
+}
+
+std::uint64_t bandwidth(Communicator& comm, int sender, Reading& reading) {
+    std::vector<std::uint64_t> words;
+    std::uint64_t pass = sender;
+    for (auto bytes = first_block;; bytes *= 2) {
+        words.assign(bytes / sizeof(std::uint64_t), 0);
+        const auto ends_here = [&](Duration time) {
+            return time >= long_enough || bytes == last_block;
+        };
+        auto best = forever;
+        for (int count = 0; count < most_passes && ends_here(best); ++count) {
+            if (count >= fewest_passes && best > 2 * long_enough) break;
+            pass += 2;
+            if (comm.rank() == sender) fill_pattern(words, pass);
+            comm.barrier();
+            const auto start = Clock::now();
+            comm.broadcast(words, sender);
+            best = std::min(best, since(comm, start));
+            if (comm.rank() != sender) reading.wrong_bytes += count_wrong_bytes(words, pass);
+        }
+        if (ends_here(best)) return bytes * (1s / 1ns) / std::max<Duration::rep>(1, best / 1ns);
+    }
+}
+
+void measure(Communicator& comm, Reading& reading) {
+    constexpr std::string_view because = ", because ";
+    const auto route = field_of(comm.describe(), fmt::format("rank {}:", 1 - comm.rank()));
+    reading.path = route.substr(0, route.find(because));
+    reading.why_path = route.substr(reading.path.size() + because.size());
+    reading.stage = Reading::Stage::small_messages;
+    reading.latency_nanoseconds = latency(comm);
+    reading.stage = Reading::Stage::large_messages;
+    for (const int sender : {0, 1}) {
+        reading.bytes_per_second.at(sender) = bandwidth(comm, sender, reading);
+    }
+    reading.stage = Reading::Stage::done;
+}
+
+}  // namespace
+
+std::vector<Reading> measure_links(Bootstrap& bootstrap, const Hosts& hosts,
+                                   const Settings& settings) {
+    // The other ranks wait for a broken link in the bootstrap, and must not give up first.
+    const auto silence =
+        std::min({longest_silence, settings.peer_timeout, settings.init_timeout / 8});
+    Options options;
+    options.set("peer_timeout", fmt::format("{}ms", silence / 1ms + 1));
+    options.set("timeout", fmt::format("{}ms", 3 * silence / 1ms + 1));
+    // A launcher may have passed FARO_TOKEN to some hosts only.
+    options.set("token", "doctor " + settings.token);
+
+    Matchmaker matchmaker(bootstrap);
+    std::vector<Reading> readings;
+    for (const auto& round : plan_rounds(hosts)) {
+        const auto own = std::ranges::find_if(round, [&](const Pair& pair) {
+            return std::ranges::count(pair, bootstrap.rank()) > 0;
+        });
+        std::optional<Communicator> comm;
+        const auto attempt = [&](const auto& step) {
+            try {
+                step();
+            } catch (const Error& error) {
+                readings.back().error = in_job_ranks(error.what(), *own);
+            }
+        };
+        if (own != round.end()) {
+            readings.push_back({*own});
+            attempt([&] { comm.emplace(matchmaker.join(*own, options)); });
+        }
+        matchmaker.finish();
+        if (comm) attempt([&] { measure(*comm, readings.back()); });
+    }
+    return readings;
+}
+
+}  // namespace faro::doctor
