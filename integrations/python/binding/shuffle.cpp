@@ -80,8 +80,7 @@ void bind_shuffle(nb::module_& module) {
         return without_gil([&] { return reader.fetch(); });
     });
 
-    module.def("start_shuffle", start_shuffle, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),
-               nb::arg());
+    module.def("start_shuffle", start_shuffle);
     nb::class_<Handle<Shuffle>>(module, "Shuffle")
         .def("insert", insert)
         .def("read",

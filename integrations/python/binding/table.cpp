@@ -87,9 +87,7 @@ void bind_table(nb::module_& module) {
         .def("num_rows", &Table::num_rows)
         .def("nbytes", &Table::nbytes);
 
-    module.def("allgather_table", gather_streams)
-        .def("start_table_shuffle", start_table_shuffle, nb::arg(), nb::arg(), nb::arg().none(),
-             nb::arg(), nb::arg().none(), nb::arg(), nb::arg());
+    module.def("allgather_table", gather_streams).def("start_table_shuffle", start_table_shuffle);
     nb::class_<Handle<TableShuffle>>(module, "TableShuffle")
         .def("insert", insert_stream)
         .def("read", method(nb::overload_cast<std::size_t>(&TableShuffle::read, nb::const_)))

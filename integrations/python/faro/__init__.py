@@ -8,6 +8,9 @@ Every rank of a job runs the same program, under `faro run`, mpirun, srun or tor
         mine = pyarrow.table(result)
 """
 
+import importlib as _importlib
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
 from faro import _core
 from faro._communicator import Communicator
 from faro._core import Record
@@ -47,3 +50,11 @@ __all__ = [
 # Tracebacks, help() and pickles show the public names.
 for _name in __all__:
     globals()[_name].__module__ = __name__
+
+if not _TYPE_CHECKING:
+
+    def __getattr__(name):
+        """Importing Dask takes a second, so `faro.dask` waits until it is used."""
+        if name == "dask":
+            return _importlib.import_module("faro.dask")
+        raise AttributeError(f"module 'faro' has no attribute {name!r}")

@@ -6,6 +6,7 @@ import numpy as np
 import numpy.typing as npt
 
 from faro._errors import InvalidArgument
+from faro._signatures import Shape
 
 Array = npt.NDArray[Any]
 
@@ -42,19 +43,7 @@ def readable(value: Any, name: str = "array") -> Array:
     return array if array.flags.c_contiguous else array.copy()
 
 
-def writable(out: Any, like: Array, shape: tuple[int | None, ...]) -> Array:
-    """A view of `out`, which must have `like`'s dtype and `shape`. None is any extent."""
-    array = out if type(out) is np.ndarray else _view("out", out)
-    if array is None or not array.flags.writeable:
-        kind = "read-only" if array is not None else f"a {type(out).__name__}"
-        raise InvalidArgument(f"out is {kind}, but must be a writable array")
-    check_fit(array.dtype, array.shape, like.dtype, shape)
-    return array
-
-
-def check_fit(
-    dtype: object, shape: tuple[int, ...], wanted_dtype: object, wanted: tuple[int | None, ...]
-) -> None:
+def check_fit(dtype: object, shape: tuple[int, ...], wanted_dtype: object, wanted: Shape) -> None:
     fits = shape == wanted or (bool(shape) and (None, *shape[1:]) == wanted)
     if not fits or dtype != wanted_dtype:
         raise InvalidArgument(
@@ -63,7 +52,42 @@ def check_fit(
         )
 
 
-def stand_in(array: Array) -> Array:
-    """The array if the library can write to it directly, else a new one like it."""
-    flags = array.flags
-    return array if flags.c_contiguous and flags.aligned else np.empty(array.shape, array.dtype)
+class Host:
+    """What collectives do to arrays, for those in host memory."""
+
+    stream = None
+
+    readable = staticmethod(readable)
+
+    def writable(self, out: Any, like: Array, shape: Shape) -> Array:
+        """A view of `out`, which must have `like`'s dtype and that shape."""
+        array = out if type(out) is np.ndarray else _view("out", out)
+        if array is None or not array.flags.writeable:
+            kind = "read-only" if array is not None else f"a {type(out).__name__}"
+            raise InvalidArgument(f"out is {kind}, but must be a writable array in host memory")
+        check_fit(array.dtype, array.shape, like.dtype, shape)
+        return array
+
+    def empty(self, like: Array, shape: tuple[int, ...]) -> Array:
+        return np.empty(shape, like.dtype)
+
+    def stand_in(self, array: Array) -> Array:
+        """The array if the library can write to it directly, else a new one like it."""
+        flags = array.flags
+        return array if flags.c_contiguous and flags.aligned else self.empty(array, array.shape)
+
+    def assign(self, target: Array, source: Array) -> None:
+        if target is not source:
+            target[...] = source
+
+    def copy(self, array: Array) -> Array:
+        return array.copy()
+
+    def first_rows(self, array: Array, rows: int) -> Array:
+        return array[:rows]
+
+    def overlap(self, one: Array, other: Array) -> bool:
+        return np.may_share_memory(one, other)
+
+    def as_result(self, array: Array) -> Array:
+        return array

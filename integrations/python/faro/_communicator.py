@@ -4,22 +4,24 @@ import functools
 import math
 import threading
 from collections.abc import Callable
-from typing import Any, Concatenate, Literal, ParamSpec, TypeVar
+from typing import Any, Concatenate, Literal, ParamSpec, Protocol, TypeVar
 
 import numpy as np
 import numpy.typing as npt
 
 from faro import _core
 from faro._arguments import INT_MAX, SIZE_MAX, Integers, byte_count, integer, integers
-from faro._arrays import Array, readable, stand_in, writable
+from faro._arrays import Host
 from faro._errors import InvalidArgument
+from faro._gpu import Gpu, is_on_gpu, stream_handle
 from faro._member import Member
-from faro._signatures import signature
+from faro._signatures import Shape, signature
 
 Counts = npt.NDArray[np.int64]
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
+_A = TypeVar("_A")
 
 # As faro::Reduce and faro::detail::NumberKind number them.
 _REDUCTIONS = {"sum": 0, "min": 1, "max": 2}
@@ -28,6 +30,25 @@ _NUMBERS = {
     **{np.dtype(f"u{size}"): 2 for size in (1, 2, 4, 8)},
     **{np.dtype(f"f{size}"): 3 for size in (4, 8)},
 }
+
+
+class _Memory(Protocol[_A]):
+    """Host or Gpu."""
+
+    @property
+    def stream(self) -> int | None: ...
+    def readable(self, value: Any, /) -> _A: ...
+    def writable(self, out: Any, like: _A, shape: Shape, /) -> _A: ...
+    def empty(self, like: _A, shape: tuple[int, ...], /) -> _A: ...
+    def stand_in(self, array: _A, /) -> _A: ...
+    def assign(self, target: _A, source: _A, /) -> None: ...
+    def copy(self, array: _A, /) -> _A: ...
+    def first_rows(self, array: _A, rows: int, /) -> _A: ...
+    def overlap(self, one: _A, other: _A, /) -> bool: ...
+    def as_result(self, array: _A, /) -> Any: ...
+
+
+_HOST: _Memory[Any] = Host()
 
 
 def collective(
@@ -55,6 +76,10 @@ class Communicator(Member):
 
     An array is anything with the buffer protocol or DLPack, or that `numpy.asarray` takes. It is
     never changed. The result is a new NumPy array, or `out` if that is given.
+
+    A CuPy or PyTorch array in GPU memory gives one of its own kind. The work is ordered on
+    `stream`, by default the library's current one, and may go on after the call; see
+    `synchronize`.
     """
 
     _native: _core.Communicator
@@ -63,6 +88,7 @@ class Communicator(Member):
         self._native = core
         self._rank = core.rank()
         self._size = core.size()
+        self._last_stream: int | None = None
         super().__init__()
 
     @property
@@ -84,75 +110,96 @@ class Communicator(Member):
         self._native.barrier()
 
     @collective
-    def allgather(self, array: Any, *, out: Any = None) -> Any:
+    def allgather(self, array: Any, *, out: Any = None, stream: Any = None) -> Any:
         """Every rank's array, in rank order: the shape is `(size, *array.shape)`."""
-        send = readable(array)
-        return self._move(self._native.allgather, send, (self._size, *send.shape), out)
+        memory = self._memory_of(array, stream)
+        send = memory.readable(array)
+        return _move(memory, self._native.allgather, send, (self._size, *send.shape), out)
 
     @collective
-    def alltoall(self, array: Any, *, out: Any = None) -> Any:
+    def alltoall(self, array: Any, *, out: Any = None, stream: Any = None) -> Any:
         """Cuts axis 0 into `size` equal blocks, one for each rank, and returns theirs."""
-        send = readable(array)
+        memory = self._memory_of(array, stream)
+        send = memory.readable(array)
         if not send.shape or send.shape[0] % self._size:
             raise InvalidArgument(
                 f"array has shape {send.shape}, but axis 0 must be a multiple of {self._size}"
             )
-        return self._move(self._native.alltoall, send, send.shape, out)
+        return _move(memory, self._native.alltoall, send, send.shape, out)
 
     @collective
-    def allgatherv(self, array: Any, *, out: Any = None) -> tuple[Any, Counts]:
+    def allgatherv(self, array: Any, *, out: Any = None, stream: Any = None) -> tuple[Any, Counts]:
         """Every rank's rows, joined along axis 0 in rank order, and how many came from each.
 
         `out` may have more rows than arrive. The values are then its first rows.
         """
-        return self._receive(readable(array), None, out)
+        return self._receive(self._memory_of(array, stream), array, None, out)
 
     @collective
-    def alltoallv(self, array: Any, counts: Integers, *, out: Any = None) -> tuple[Any, Counts]:
+    def alltoallv(
+        self, array: Any, counts: Integers, *, out: Any = None, stream: Any = None
+    ) -> tuple[Any, Counts]:
         """Sends the first `counts[0]` rows to rank 0, the next `counts[1]` to rank 1, and so on.
 
         Returns the rows for this rank and their counts, as `allgatherv` does.
         """
-        return self._receive(readable(array), integers("counts", counts, SIZE_MAX), out)
+        memory = self._memory_of(array, stream)
+        return self._receive(memory, array, integers("counts", counts, SIZE_MAX), out)
 
     @collective
-    def broadcast(self, array: Any, root: int = 0, *, out: Any = None) -> Any:
+    def broadcast(self, array: Any, root: int = 0, *, out: Any = None, stream: Any = None) -> Any:
         """The array of rank `root`. The others pass one of the same dtype and shape.
 
         `out=array` works in place.
         """
-        send = readable(array)
+        memory = self._memory_of(array, stream)
+        send = memory.readable(array)
         root = integer("root", root, 0, self._size - 1)
         tag = signature(send.dtype, send.shape, root)
-        values, target = _result(send, send.shape, out)
-        if root == self._rank and values is not send:
-            values[...] = send
-        self._native.broadcast(values, root, send.itemsize, tag)
-        return _deliver(values, target, out)
+        values, target = _places(memory, send, send.shape, out)
+        if root == self._rank:
+            memory.assign(values, send)
+        self._native.broadcast(values, root, send.itemsize, tag, memory.stream)
+        return _deliver(memory, values, target, out)
 
     @collective
     def allreduce(
-        self, array: Any, op: Literal["sum", "min", "max"] = "sum", *, out: Any = None
+        self,
+        array: Any,
+        op: Literal["sum", "min", "max"] = "sum",
+        *,
+        out: Any = None,
+        stream: Any = None,
     ) -> Any:
         """Combines the ranks' arrays element by element. Every rank gets the same bits.
 
         Integer sums wrap around; min and max give NaN if any rank has it. `out=array` works in
         place.
         """
-        send = readable(array)
+        memory = self._memory_of(array, stream)
+        send = memory.readable(array)
         if not isinstance(op, str) or op not in _REDUCTIONS:
             raise InvalidArgument(f'op is {op!r}, but must be "sum", "min" or "max"')
-        if send.dtype not in _NUMBERS:
+        if (number := _NUMBERS.get(send.dtype)) is None:
             raise InvalidArgument(
                 f"allreduce takes integers, float32 and float64, but array is {send.dtype}"
             )
         # The library compares a number type and a length itself, also with ranks in C++.
         tag = 0 if len(send.shape) == 1 else signature(send.dtype, send.shape)
-        values, target = _result(send, send.shape, out)
-        if values is not send:
-            values[...] = send
-        self._native.allreduce(values, _REDUCTIONS[op], _NUMBERS[send.dtype], send.itemsize, tag)
-        return _deliver(values, target, out)
+        values, target = _places(memory, send, send.shape, out)
+        memory.assign(values, send)
+        self._native.allreduce(values, _REDUCTIONS[op], number, send.itemsize, tag, memory.stream)
+        return _deliver(memory, values, target, out)
+
+    def synchronize(self, stream: Any = None) -> None:
+        """Waits for a CUDA stream, and raises if the communicator failed meanwhile.
+
+        Only this tells that a result in GPU memory is good. The default is the stream of the last
+        collective on GPU arrays; if there was none, it returns at once.
+        """
+        handle = self._last_stream if stream is None else stream_handle(stream)
+        if handle is not None:
+            self._native.synchronize(handle)
 
     @collective
     def split(self, color: int, key: int = 0) -> "Communicator":
@@ -185,14 +232,19 @@ class Communicator(Member):
         """The path to each rank, and why it was chosen. Any thread."""
         return self._native.describe()
 
-    def _move(
-        self, call: Callable[..., None], send: Array, shape: tuple[int, ...], out: Any
-    ) -> Any:
-        recv, target = _result(send, shape, out)
-        call(send, recv, send.itemsize, signature(send.dtype, send.shape))
-        return _deliver(recv, target, out)
+    def _memory_of(self, array: Any, stream: Any) -> _Memory[Any]:
+        if type(array) is not np.ndarray and is_on_gpu(array):
+            memory = Gpu(array, stream)
+            self._last_stream = memory.stream
+            return memory
+        if stream is not None:
+            raise InvalidArgument("a stream means GPU memory, but array is in host memory")
+        return _HOST
 
-    def _receive(self, send: Array, counts: list[int] | None, out: Any) -> tuple[Any, Counts]:
+    def _receive(
+        self, memory: _Memory[Any], array: Any, counts: list[int] | None, out: Any
+    ) -> tuple[Any, Counts]:
+        send = memory.readable(array)
         if not send.shape:
             raise InvalidArgument("array is a scalar, but must have an axis 0 to count rows along")
         rows, row = send.shape[0], send.shape[1:]
@@ -204,37 +256,60 @@ class Communicator(Member):
         tag = signature(send.dtype, (None, *row))
         row_bytes = send.itemsize * math.prod(row)
         recv = target = None
+        if memory is not _HOST:
+            # The array's library pools its memory, so it makes the result, and needs its size.
+            # A rank with `out` takes part for the sake of those without.
+            shape = (self._rows_coming(rows, counts), *row)
+            target = memory.empty(send, shape) if out is None else None
         if out is not None:
-            target = writable(out, send, (None, *row))
-            recv = stand_in(target)
-            if np.may_share_memory(send, recv):
-                send = send.copy()
+            target = memory.writable(out, send, (None, *row))
+        if target is not None:
+            recv = memory.stand_in(target)
+            if memory.overlap(send, recv):
+                send = memory.copy(send)
         if row_bytes:
-            block, received = self._native.receive(send, counts, recv, row_bytes, tag)
+            block, got = self._native.receive(send, counts, recv, row_bytes, tag, memory.stream)
         else:
             # Rows with no bytes are counted by a byte each.
-            room = None if recv is None else np.empty(len(recv), np.uint8)
-            block, received = self._native.receive(bytes(rows), counts, room, 1, tag)
-        total = sum(received)
-        if recv is None or target is None:
+            room = None if recv is None else bytearray(recv.shape[0])
+            block, got = self._native.receive(bytes(rows), counts, room, 1, tag, None)
+        total = sum(got)
+        if target is None:
             values = np.ndarray((total, *row), send.dtype, block)
+        elif total == target.shape[0]:
+            values = _deliver(memory, recv, target, out)
         else:
-            if recv is not target:
-                target[:total] = recv[:total]
-            values = out if total == len(target) else target[:total]
-        return values, np.array(received, np.int64)
+            first = memory.first_rows(target, total)
+            filled = first if recv is target else memory.first_rows(recv, total)
+            values = _deliver(memory, filled, first, None)
+        return values, np.array(got, np.int64)
+
+    def _rows_coming(self, rows: int, counts: list[int] | None) -> int:
+        coming = np.empty(self._size, np.int64)
+        told = np.array(counts or [rows] * self._size, np.int64)
+        tag = signature("the counts of a GPU array's rows", ())
+        self._native.alltoall(told, coming, coming.itemsize, tag, None)
+        return int(coming.sum())
 
 
-def _result(send: Array, shape: tuple[int, ...], out: Any) -> tuple[Array, Array]:
+def _places(memory: _Memory[_A], send: _A, shape: tuple[int, ...], out: Any) -> tuple[_A, _A]:
     """The array that the library fills, and the one that must hold the result in the end."""
     if out is None:
-        recv = np.empty(shape, send.dtype)
+        recv = memory.empty(send, shape)
         return recv, recv
-    target = writable(out, send, shape)
-    return stand_in(target), target
+    target = memory.writable(out, send, shape)
+    return memory.stand_in(target), target
 
 
-def _deliver(recv: Array, target: Array, out: Any) -> Any:
+def _deliver(memory: _Memory[_A], recv: _A, target: _A, out: Any) -> Any:
     if recv is not target:
-        target[...] = recv
-    return target if out is None else out
+        memory.assign(target, recv)
+    return memory.as_result(target) if out is None else out
+
+
+def _move(
+    memory: _Memory[Any], call: Callable[..., None], send: Any, shape: tuple[int, ...], out: Any
+) -> Any:
+    recv, target = _places(memory, send, shape, out)
+    call(send, recv, send.itemsize, signature(send.dtype, send.shape), memory.stream)
+    return _deliver(memory, recv, target, out)

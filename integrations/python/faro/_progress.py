@@ -8,7 +8,9 @@ _INTERVAL = 0.1
 
 
 @contextlib.contextmanager
-def progress_bar(statistics: Callable[[], dict[str, int]], data: object) -> Iterator[None]:
+def progress_bar(
+    statistics: Callable[[], dict[str, int]], data: object, rows: bool | int
+) -> Iterator[None]:
     """Shows the rows of `data` that this rank has sent, while the calling thread is at work."""
     from tqdm import tqdm
 
@@ -26,7 +28,8 @@ def progress_bar(statistics: Callable[[], dict[str, int]], data: object) -> Iter
         while not done.wait(_INTERVAL):
             show()
 
-    with tqdm(desc="shuffle", total=_rows_in(data), unit=" rows", unit_scale=True) as bar:
+    total = _rows_in(data) if rows is True else rows
+    with tqdm(desc="shuffle", total=total, unit=" rows", unit_scale=True) as bar:
         thread = threading.Thread(target=keep_showing, name="faro-progress", daemon=True)
         thread.start()
         try:

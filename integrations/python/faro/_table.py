@@ -111,7 +111,7 @@ def shuffle_table(
     owners: Integers | None = None,
     memory_limit: int | str | None = None,
     spill_dir: Directory | Iterable[Directory] | None = None,
-    progress: bool = False,
+    progress: bool | int = False,
 ) -> ShuffledTable:
     """Sends each row to the rank that owns its partition, and returns when all have arrived.
 
@@ -127,7 +127,8 @@ def shuffle_table(
         memory_limit: A cap on this shuffle's memory on this rank, such as "256MiB", within
             FARO_MEMORY_LIMIT. What does not fit is spilled.
         spill_dir: A directory to spill to, or several. By default, FARO_SPILL_DIR.
-        progress: Whether rank 0 shows a progress bar, on standard error.
+        progress: Whether rank 0 shows a progress bar, on standard error. A number also
+            tells the bar how many rows are in `data`, where `data` itself does not.
     """
 
     def check() -> tuple[list[str], tuple[int, int | None, bytes, list[int]]]:
@@ -147,7 +148,7 @@ def shuffle_table(
     with contextlib.ExitStack() as on_error, _heeding_interrupts():
         on_error.push(result)
         shown = progress and comm.rank == 0
-        with progress_bar(core.statistics, data) if shown else contextlib.nullcontext():
+        with progress_bar(core.statistics, data, progress) if shown else contextlib.nullcontext():
             for stream in _streams(data):
                 core.insert(stream)
             core.finish()
