@@ -1,1 +1,3 @@
-pytest_suites += {'python': {'folder': meson.current_source_dir()}}
+pytest_suites += {
+  'python': {'folder': meson.current_source_dir(), 'depends': [gpu_doubles, gpu_modules]},
+}

@@ -9,7 +9,7 @@ Every rank of a job runs the same program, under `faro run`, mpirun, srun or tor
 """
 
 import importlib as _importlib
-from typing import TYPE_CHECKING as _TYPE_CHECKING
+import typing as _typing
 
 from faro import _core
 from faro._communicator import Communicator
@@ -51,9 +51,9 @@ __all__ = [
 for _name in __all__:
     globals()[_name].__module__ = __name__
 
-if not _TYPE_CHECKING:
+if not _typing.TYPE_CHECKING:
 
-    def __getattr__(name):
+    def __getattr__(name: str) -> object:
         """Importing Dask takes a second, so `faro.dask` waits until it is used."""
         if name == "dask":
             return _importlib.import_module("faro.dask")

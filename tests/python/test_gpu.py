@@ -1,0 +1,122 @@
+"""Arrays in GPU memory, on test doubles. Ranks are processes, since a double stays loaded."""
+
+import faro
+import gpu_doubles
+import numpy as np
+import pytest
+from gpu_doubles import BFloat16Tensor, CuPyArray, Interfaced, Stream, Tensor
+from harness import die, run_processes
+
+pytestmark = pytest.mark.skipif(
+    not (gpu_doubles.DOUBLES / "libnccl.so").exists(), reason="the doubles need CUDA's headers"
+)
+
+
+def run_on_gpus(body, route="nccl", **options):
+    def with_doubles(comm):
+        gpu_doubles.install(comm.rank if route == "nccl" else 0)
+        return body(comm)
+
+    return run_processes(2, with_doubles, **options)
+
+
+def check_collectives(comm, kind, **on):
+    """The input is late on the current stream, and the result is read on the collective's."""
+    me = comm.rank
+    every = np.arange(8).reshape(2, 2, 2) * 10
+
+    def check(result, expected):
+        assert type(result) is kind
+        with on.get("stream") or Stream(gpu_doubles.state.stream):
+            assert result.tolist() == np.asarray(expected).tolist()
+
+    check(comm.allgather(kind.of(every[me]), **on), every)
+    check(comm.alltoall(kind.of(every[me]), **on), every[:, me])
+    check(comm.broadcast(kind.of(every[me]), 1, **on), every[1])
+    check(comm.allreduce(kind.of(every[me])[:, 1], **on), every.sum(0)[:, 1])
+    values, counts = comm.allgatherv(kind.of(every[me])[: 2 * me], **on)
+    check(values, every[1])
+    assert counts.tolist() == [0, 2]
+    # Only one rank has an out, which is too long and has gaps.
+    out = kind.of(np.zeros((5, 4), int))[:, ::2] if me else None
+    values, counts = comm.alltoallv(kind.of(every[me]), [0, 2], out=out, **on)
+    check(values, every.reshape(4, 2)[: 4 * me])
+    both = kind.of(every[me])
+    assert comm.alltoallv(both, [1, 1], out=both, **on)[0] is both
+    check(both, every[:, me])
+    comm.synchronize()
+
+
+@pytest.mark.parametrize("route", ["nccl", "staged"])
+def test_collectives_on_the_current_stream_or_a_given_one(route):
+    def body(comm):
+        check_collectives(comm, CuPyArray)
+        check_collectives(comm, Tensor, stream=Stream())
+        with Stream():
+            check_collectives(comm, Tensor)
+            check_collectives(comm, CuPyArray, stream=Stream())
+        return comm.statistics()[f"{route}_calls"]
+
+    assert run_on_gpus(body, route) == [28, 28]
+
+
+def test_other_libraries_work_in_place():
+    def body(comm):
+        with Stream() as stream:
+            values, out = Interfaced.of([1.0 + comm.rank]), Interfaced.of([0.0] * 3)
+            assert comm.allreduce(values, out=values).tolist() == [3]
+            assert comm.allgatherv(values, out=out, stream=stream.ptr)[0].tolist() == [3, 3]
+        half = BFloat16Tensor.of(np.array([comm.rank], "f2"))
+        assert comm.allgather(half).tolist() == [[0], [1]]
+
+    run_on_gpus(body)
+
+
+def test_errors():
+    def body(comm):
+        def refusal(kind, call):
+            with comm.split(0) as group:
+                comm.barrier()
+                with pytest.raises(kind) as caught:
+                    call(group)
+                comm.barrier()
+            return str(caught.value)
+
+        tensor, other, host = Tensor.of([1, 2]), Interfaced.of([1, 2]), np.array([1, 2])
+        fixed = Tensor.of([1, 2])
+        fixed.shadow.flags.writeable = False
+        for words, call in {
+            "pass contiguous arrays and out=": lambda group: group.allgather(other),
+            "must be in GPU memory": lambda group: group.broadcast(tensor, out=host),
+            "of the same library": lambda group: group.broadcast(tensor, out=other),
+            "out cannot be used: it is read-only": lambda group: group.broadcast(tensor, out=fixed),
+            "in host memory": lambda group: group.broadcast(host, out=other),
+            "a stream means GPU memory": lambda group: group.broadcast(host, stream=0),
+            "stream is 'fast'": lambda group: group.broadcast(tensor, stream="fast"),
+        }.items():
+            assert words in refusal(faro.InvalidArgument, call)
+
+        half = (Tensor, BFloat16Tensor)[comm.rank].of(np.zeros(2, "f2"))
+        text = refusal(faro.Mismatch, lambda group: group.allgatherv(half))
+        assert " float16" in text and "bfloat16" in text
+        for call in (faro.Communicator.allgather, faro.Communicator.allgatherv):
+            refusal(faro.Mismatch, lambda group, call=call: call(group, (host, tensor)[comm.rank]))
+
+    run_on_gpus(body)
+
+
+def test_synchronize_tells_of_a_lost_peer():
+    def body(comm):
+        values = Tensor.of([1])
+        comm.allreduce(values)
+        comm.synchronize()
+        if comm.rank == 1:
+            gpu_doubles.cuda("cudaLaunchHostFunc", 0, gpu_doubles.ctypes.CDLL(None).sleep, 1000)
+        comm.allreduce(values, out=values)
+        comm.barrier()
+        if comm.rank == 1:
+            die()
+        with pytest.raises(faro.PeerLost):
+            comm.synchronize()
+
+    run_on_gpus(body, dying=[1])
