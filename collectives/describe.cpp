@@ -32,7 +32,8 @@ std::string explain_placement(const Runtime& runtime) {
     auto text = fmt::format("processors {}, with shared memory on {}\n",
                             name_processors(placement.processors), explain_memory(runtime));
     if (placement.gpu) {
-        text += fmt::format("GPU {}, because {}\n", name_gpu(*placement.gpu), placement.why_gpu);
+        text += fmt::format("placed for GPU {}, because {}\n", name_gpu(*placement.gpu),
+                            placement.why_gpu);
     }
     if (!placement.rdma_ports.empty()) {
         text += fmt::format("NIC {}, because {}\n", join_texts(placement.rdma_ports, ","),

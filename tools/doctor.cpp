@@ -23,7 +23,7 @@ namespace {
 /// Whoever runs the doctor suspects a fault, and should not wait minutes to hear of it.
 constexpr Duration start_up_time = 60s;
 
-constexpr std::array<std::pair<const char*, void (*)(const Patient&, Chart&)>, 14> checks{{
+constexpr std::array<std::pair<const char*, void (*)(const Patient&, Chart&)>, 16> checks{{
     {"settings", check_settings},
     {"shared memory", check_shared_memory},
     {"single copy", check_single_copy},
@@ -37,6 +37,8 @@ constexpr std::array<std::pair<const char*, void (*)(const Patient&, Chart&)>, 1
     {"host name", check_host_name},
     {"rdma", check_rdma},
     {"ucx", check_ucx},
+    {"cuda", check_cuda},
+    {"nccl", check_nccl},
     {"pmix", check_pmix},
 }};
 

@@ -1,12 +1,14 @@
 // `faro doctor`, on hosts that have been made ill.
 #include "tests/support/processes.hpp"
 #include "tests/support/sandbox.hpp"
+#include "tests/topology/machines.hpp"
 #include "tools/doctor/links.hpp"
 
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 #include <nlohmann/json.hpp>
 
+#include <filesystem>
 #include <set>
 
 namespace faro::test {
@@ -144,6 +146,25 @@ TEST_F(Doctor, ExplainsRdmaPortsAndAMissingModule) {
     const auto forced = after(devices + "FARO_TRANSPORTS=ucx");
     EXPECT_THAT(findings(forced, "rdma"), HasSubstr("no /dev/infiniband"));
     EXPECT_THAT(findings(forced, "ucx"), StartsWith("failure: "));
+}
+
+TEST_F(Doctor, ShowsGpuVersionsOrWhyThereAreNone) {
+    const auto pretend = "HWLOC_XMLFILE=" + directory.write("gpus.xml", eight_gpus.xml());
+    const std::string copy = "mkdir -p bin lib/faro; cp $(type -P faro) bin; PATH=bin:$PATH; ";
+    const auto bare = after(copy + pretend + " CUDA_VISIBLE_DEVICES=0,9 NCCL_P2P_DISABLE=1");
+    EXPECT_THAT(findings(bare, "cuda"), ContainsRegex("^warning: .*cuda module did not load"));
+    EXPECT_THAT(findings(bare, "settings"),
+                AllOf(HasSubstr("is not one of the 8 GPUs"), HasSubstr("off NVLink")));
+
+    const auto doubles = built("tests/device/doubles");
+    if (!std::filesystem::exists(doubles + "/libnccl.so")) GTEST_SKIP() << "needs CUDA and NCCL";
+    const auto preload = fmt::format("LD_PRELOAD={0}/libcudart.so:{0}/libnccl.so", doubles);
+    const auto whole = after(preload);
+    EXPECT_THAT(findings(whole, "cuda"),
+                ContainsRegex("^ok: CUDA [0-9.]+; driver for CUDA [0-9.]+; GPUs: 8"));
+    EXPECT_THAT(findings(whole, "nccl"), ContainsRegex("^ok: NCCL 2\\.[0-9]+"));
+    const auto half = after(copy + "cp " + built("lib/faro/cuda.so") + " lib/faro; " + preload);
+    EXPECT_THAT(findings(half, "nccl"), ContainsRegex("^warning: .*nccl module did not load"));
 }
 
 TEST_F(Doctor, TestsLinksOverUcx) {

@@ -29,6 +29,14 @@ suites += {
       'placement_test.cpp',
     ),
     'dependencies': [core_dep, json_dep],
-    'depends': [faro_command, current_gpu, noisy_link, placement_probe, ucx_module],
+    'depends': [
+      current_gpu,
+      faro_command,
+      gpu_doubles,
+      gpu_modules,
+      noisy_link,
+      placement_probe,
+      ucx_module,
+    ],
   },
 }

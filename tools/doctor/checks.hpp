@@ -63,6 +63,8 @@ void check_interfaces(const Patient& patient, Chart& chart);
 void check_host_name(const Patient& patient, Chart& chart);
 void check_rdma(const Patient& patient, Chart& chart);
 void check_ucx(const Patient& patient, Chart& chart);
+void check_cuda(const Patient& patient, Chart& chart);
+void check_nccl(const Patient& patient, Chart& chart);
 void check_pmix(const Patient& patient, Chart& chart);
 void check_topology(const Patient& patient, Chart& chart);
 

@@ -2,8 +2,8 @@
 #include "lib/base/address.hpp"
 #include "lib/base/module.hpp"
 #include "lib/topology/drivers.hpp"
-#include "lib/topology/site.hpp"
 #include "lib/topology/system_file.hpp"
+#include "lib/transport/nccl/nccl.hpp"
 #include "lib/transport/ucx/ucx.hpp"
 #include "tools/doctor/checks.hpp"
 
@@ -136,6 +136,36 @@ void check_ucx(const Patient& patient, Chart& chart) {
             chart.ok(fmt::format("not needed without RDMA; {}", error.what()));
         }
     }
+}
+
+void check_cuda(const Patient& /*patient*/, Chart& chart) {
+    const auto report = probe_gpus();
+    std::vector<std::string> facts;
+    if (!report.cuda_runtime.empty()) facts.push_back("CUDA " + report.cuda_runtime);
+    if (!report.cuda_driver.empty()) facts.push_back("driver for CUDA " + report.cuda_driver);
+    facts.push_back(report.why_no_cuda.empty() ? fmt::format("GPUs: {}", report.devices)
+                                               : report.why_no_cuda);
+    const auto text = join_texts(facts, "; ");
+    if (report.devices > 0 || read_hardware().gpus.empty()) return chart.ok(text);
+    chart.warn("this host has GPUs that faro cannot use: " + text,
+               report.cuda_runtime.empty()
+                   ? "build faro with CUDA, and add CUDA's lib64 to LD_LIBRARY_PATH"
+                   : "check `nvidia-smi` and CUDA_VISIBLE_DEVICES, and that the driver is new "
+                     "enough for this CUDA");
+}
+
+void check_nccl(const Patient& patient, Chart& chart) {
+    const auto report = probe_gpus();
+    const bool allowed = patient.settings.transports.has(Path::nccl);
+    if (report.devices <= 0 || (allowed && report.why_no_nccl.empty())) {
+        return chart.ok(report.why_no_nccl.empty()
+                            ? "NCCL " + report.nccl
+                            : "not needed without a GPU; " + report.why_no_nccl);
+    }
+    chart.warn("GPU collectives go through host memory, as " +
+                   (allowed ? report.why_no_nccl : "FARO_TRANSPORTS leaves out nccl"),
+               allowed ? "install NCCL and build faro with it, or add its lib to LD_LIBRARY_PATH"
+                       : "add nccl");
 }
 
 void check_pmix(const Patient& /*patient*/, Chart& chart) {
