@@ -92,6 +92,7 @@ subdir('lib/runtime')
 subdir('collectives')
 
 subdir('lib')
+subdir('lib/blocks')
 install_subdir('include/faro', install_dir: get_option('includedir'))
 
 subdir('tools')

@@ -16,11 +16,17 @@ LAYERS = [
     "bootstrap/",
     "lib/transport/",
     "lib/runtime/",
+    "lib/blocks/",
     "collectives/",
     "tools/",
 ]
 # These reach the library through its public API. Beside it they may include only what is listed.
-CLIENTS: dict[str, list[str]] = {"integrations/": [], "examples/": [], "perf/": ["lib/base/"]}
+CLIENTS: dict[str, list[str]] = {
+    "integrations/spark/": ["lib/base/", "lib/blocks/"],
+    "integrations/": [],
+    "examples/": [],
+    "perf/": ["lib/base/"],
+}
 
 INCLUDE = re.compile(r'\s*#\s*include\s*[<"](.+?)[>"]')
 HEAVY = re.compile(r"ucp/|ucs/|uct/|cuda|nccl|hwloc|fmt/|sodium|mpi\.h$")

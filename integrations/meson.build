@@ -3,3 +3,4 @@ if get_option('wheel')
   subdir_done()
 endif
 subdir('mpi')
+subdir('spark')

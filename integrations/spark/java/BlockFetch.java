@@ -1,0 +1,65 @@
+package org.apache.spark.shuffle.faro;
+
+import java.nio.ByteBuffer;
+
+/**
+ * The parts of blocks, as they arrive. They lie in native memory, so each use is under this
+ * object's lock: a task may end, and close it, while another of its threads still reads.
+ */
+final class BlockFetch {
+    private static final ByteBuffer NOTHING = ByteBuffer.allocate(0);
+
+    private final int[] about = new int[2];
+    private ByteBuffer part = NOTHING;
+    private long handle;
+    /** Set without the lock, which a thread that waits in a loop may be slow to give up. */
+    private volatile boolean closing;
+
+    BlockFetch(long handle) { this.handle = handle; }
+
+    /**
+     * Moves on to the next part, unless none comes in time.
+     *
+     * @throws FaroException if {@link #index} failed here, or with an index of -1 if all did
+     */
+    synchronized boolean advance(int milliseconds) {
+        requireOpen();
+        part = NOTHING;
+        about[0] = -1;
+        ByteBuffer next = Native.next(handle, milliseconds, about);
+        if (next != null) part = next;
+        return next != null;
+    }
+
+    /** The current part's block. */
+    synchronized int index() { return about[0]; }
+
+    synchronized boolean isLast() { return about[1] != 0; }
+
+    synchronized int remaining() { return part.remaining(); }
+
+    /** Returns how many bytes it took from the current part. */
+    synchronized int read(byte[] target, int offset, int length) {
+        requireOpen();
+        int count = Math.min(length, part.remaining());
+        part.get(target, offset, count);
+        return count;
+    }
+
+    /** Cancels the rest. The first call returns the milliseconds that the requests took. */
+    long close() {
+        closing = true;
+        synchronized (this) {
+            if (handle == 0) return 0;
+            long millis = Native.requestMillis(handle);
+            part = NOTHING;
+            Native.endFetch(handle);
+            handle = 0;
+            return millis;
+        }
+    }
+
+    private void requireOpen() {
+        if (closing) throw new IllegalStateException("a shuffle was read after its task had ended");
+    }
+}

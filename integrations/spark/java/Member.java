@@ -1,0 +1,128 @@
+package org.apache.spark.shuffle.faro;
+
+import static org.apache.spark.shuffle.faro.FaroShuffleManager.LOG;
+
+import com.codahale.metrics.Gauge;
+import com.codahale.metrics.MetricRegistry;
+import java.io.File;
+import java.io.IOException;
+import java.util.Arrays;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.concurrent.atomic.AtomicLong;
+import org.apache.spark.SparkConf;
+import org.apache.spark.SparkEnv;
+import org.apache.spark.metrics.source.Source;
+import org.apache.spark.rpc.RpcEndpointRef;
+import org.apache.spark.util.RpcUtils;
+
+/** An executor's part: its block service, known to the driver, and the others' addresses. */
+final class Member implements Source {
+    private static final String PORT = "spark.shuffle.faro.port";
+
+    final BlockService service;
+    private final RpcEndpointRef directory;
+    private final Map<String, String> addresses = new ConcurrentHashMap<>();
+    private final MetricRegistry gauges = new MetricRegistry();
+    private final AtomicLong refusals = new AtomicLong();
+    private final AtomicBoolean warnedOfPublishing = new AtomicBoolean();
+
+    private Member(BlockService service, RpcEndpointRef directory) {
+        this.service = service;
+        this.directory = directory;
+        for (String name : statistics().keySet()) {
+            gauges.register(name, (Gauge<Long>) () -> statistics().getOrDefault(name, 0L));
+        }
+    }
+
+    /** Null if faro cannot run here, after saying why both here and on the driver. */
+    static Member join(SparkEnv env) {
+        RpcEndpointRef directory = RpcUtils.makeDriverRef(Directory.NAME, env.conf(), env.rpcEnv());
+        String token = (String) Endpoint.ask(directory, "token");
+        BlockService service;
+        try {
+            service = openService(env, token);
+        } catch (IOException | LinkageError | FaroException | IllegalArgumentException error) {
+            String why = error instanceof FaroException ? error.getMessage() : error.toString();
+            LOG.warn("faro did not start, so this executor uses Spark's own fetch: {}", why);
+            Endpoint.ask(directory, "decline", env.executorId(), why);
+            return null;
+        }
+        Member member = new Member(service, directory);
+        member.addresses.put(env.executorId(), "");
+        Endpoint.ask(directory, "join", env.executorId(), service.address(),
+            Endpoint.open(env.rpcEnv(), "FaroMember", question -> member.statistics()));
+        env.metricsSystem().registerSource(member);
+        LOG.info("faro serves this executor's shuffle blocks at {}", service.describe());
+        return member;
+    }
+
+    private static BlockService openService(SparkEnv env, String token) throws IOException {
+        SparkConf conf = env.conf();
+        int port = conf.getInt(PORT, 0);
+        if (port < 0 || port > 65535) {
+            throw new IllegalArgumentException(PORT + " is " + port + ", but must be 0 to 65535");
+        }
+        // The driver's token crossed the network in the clear, but Spark's secret never does.
+        var security = env.securityManager();
+        String secret = security.isAuthenticationEnabled() ? security.getSecretKey() : "";
+        return new BlockService(token + secret,
+            env.blockManager().blockTransferService().hostName(), port,
+            conf.getInt("spark.port.maxRetries", 16));
+    }
+
+    /**
+     * Has an entry for each of them: its address, or "" for this executor and those without faro.
+     * An executor joins before it runs a task, so the answer never changes.
+     */
+    Map<String, String> addressesOf(List<String> executors) {
+        String[] unknown =
+            executors.stream().filter(one -> !addresses.containsKey(one)).toArray(String[] ::new);
+        if (unknown.length > 0) {
+            String[] found = (String[]) Endpoint.ask(directory, "addresses", unknown);
+            for (int at = 0; at < unknown.length; ++at) addresses.put(unknown[at], found[at]);
+        }
+        return addresses;
+    }
+
+    /** A failure is no loss: Spark's own fetch takes what faro refuses. */
+    void publish(int shuffle, long map, File data, long[] partitionLengths) {
+        // Such an output has no file, and nobody asks for it.
+        if (Arrays.stream(partitionLengths).allMatch(length -> length == 0)) return;
+        try {
+            service.publish(shuffle, map, data, partitionLengths);
+        } catch (FaroException error) {
+            if (warnedOfPublishing.getAndSet(true)) return;
+            LOG.warn("faro leaves a map output to Spark's own fetch: {}", error.getMessage());
+        }
+    }
+
+    void noteRefusal(RemoteBlock block, FaroException why) {
+        if (refusals.getAndIncrement() > 0) return;
+        LOG.warn("faro leaves {} of executor {}, and any like it, to Spark's own fetch: {}",
+            block.firstId(), block.location.executorId(), why.getMessage());
+    }
+
+    Map<String, Long> statistics() {
+        Map<String, Long> numbers = service.statistics();
+        numbers.put("refused_blocks", refusals.get());
+        return numbers;
+    }
+
+    void stop() {
+        LOG.info("faro's statistics: {}", statistics());
+        service.close();
+    }
+
+    @Override
+    public String sourceName() {
+        return "faro";
+    }
+
+    @Override
+    public MetricRegistry metricRegistry() {
+        return gauges;
+    }
+}

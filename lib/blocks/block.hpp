@@ -1,0 +1,43 @@
+// What is published, what is asked for, and what arrives.
+#pragma once
+
+#include "lib/base/wire.hpp"
+
+#include <optional>
+
+namespace faro::blocks {
+
+/// Names one published file. The files of a group are withdrawn together.
+struct Key {
+    std::uint64_t group = 0;
+    std::uint64_t item = 0;
+
+    auto operator<=>(const Key&) const = default;
+};
+
+/// The ranges from `first` up to, but without, `end`, of the file published under `key`.
+struct Block {
+    Key key;
+    std::uint32_t first = 0;
+    std::uint32_t end = 1;
+};
+
+struct Wanted {
+    /// The publisher's place in the fetch's list of addresses.
+    std::size_t source = 0;
+    Block block;
+    /// Any value works; a good one lets more be asked for ahead.
+    std::uint64_t estimated_size = 0;
+};
+
+/// The next bytes of a block. A block's parts follow each other, and even an empty block has one.
+struct Part {
+    /// The block's place in the fetch's list.
+    std::size_t index = 0;
+    ByteView bytes;
+    bool last = true;
+    /// Why the block ends here, short of its size. `peer_lost` says that its publisher is gone.
+    std::optional<Error> error;
+};
+
+}  // namespace faro::blocks

@@ -1,0 +1,19 @@
+# Not in libfaro: only Spark's library and the tests use it.
+blocks_dep = declare_dependency(
+  link_with: static_library(
+    'faro-blocks',
+    'batch.cpp',
+    'catalog.cpp',
+    'client.cpp',
+    'links.cpp',
+    'server.cpp',
+    'service.cpp',
+    'setup.cpp',
+    'slots.cpp',
+    dependencies: core_dep,
+    cpp_pch: '../base/pch/core.hpp',
+    pic: true,
+    build_by_default: false,
+  ),
+  dependencies: core_dep,
+)

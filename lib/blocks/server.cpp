@@ -1,0 +1,114 @@
+#include "lib/blocks/server.hpp"
+
+#include "lib/base/thread.hpp"
+
+#include <algorithm>
+
+namespace faro::blocks {
+namespace {
+
+/// A fetcher that has stopped holds at most this share of the slots until it counts as lost.
+constexpr std::size_t shares = 4;
+
+/// Enough to keep a few disks busy.
+constexpr std::size_t most_readers = 8;
+
+}  // namespace
+
+Server::Server(const Catalog& catalog, Mailbox& mailbox, std::size_t slots)
+    : catalog_(catalog), mailbox_(mailbox), slots_(slots) {
+    const auto count =
+        std::clamp<std::size_t>(std::thread::hardware_concurrency(), 2, most_readers);
+    try {
+        while (readers_.size() < count) {
+            readers_.push_back(start_thread("faro-reader", [this] { read_files(); }));
+        }
+    } catch (...) {
+        stop();
+        throw;
+    }
+}
+
+void Server::stop() {
+    {
+        const std::lock_guard lock(mutex_);
+        stopping_ = true;
+    }
+    wanted_.notify_all();
+    for (auto& reader : std::exchange(readers_, {})) reader.join();
+}
+
+void Server::handle(Links& links, const Links::Event& event) {
+    if (event.loss) {
+        waiting_.remove_if([&](const Request& request) { return request.link == event.link; });
+        return;
+    }
+    try {
+        std::list<Request> fresh(1);
+        auto& request = fresh.front();
+        Reader reader(event.message);
+        request.link = event.link;
+        request.number = event.tag.channel;
+        request.header = reader.get<RequestHeader>();
+        request.blocks = reader.get_list<Block>();
+        if (request.blocks.empty() || request.blocks.size() > longest_batch) {
+            fail(ErrorCode::mismatch, "it asked for {} blocks at once", request.blocks.size());
+        }
+        request.memory = links.memory(event.link);
+        if (request.memory) request.target = request.memory->at(request.header.slot, slot_bytes);
+        waiting_.splice(waiting_.end(), fresh);
+    } catch (const Error& error) {
+        links.drop(event.link, error.code(), error.what());
+    }
+}
+
+void Server::advance(Links& links) {
+    for (Request* request : std::exchange(read_, {})) {
+        auto& transfer = request->transfer;
+        served_ += transfer.data.size() - request->blocks.size() * sizeof(Entry);
+        transfer.peer = request->link;
+        transfer.tag = tag_of(Subject::answer, request->number);
+        transfer.state = request->memory ? Transfer::State::done : Transfer::State::active;
+        if (request->memory) {
+            links.send(request->link, transfer.tag, bytes_of<std::uint64_t>(transfer.data.size()));
+        } else {
+            links.start(transfer);
+        }
+    }
+    under_way_.remove_if([&](const Request& request) {
+        const bool over = request.transfer.is(Transfer::State::done) ||
+                          request.transfer.is(Transfer::State::failed);
+        if (over && --under_way_for_[request.link] == 0) under_way_for_.erase(request.link);
+        return over;
+    });
+    const auto share = std::max<std::size_t>(slots_.limit() / shares, 1);
+    for (auto next = waiting_.begin();
+         next != waiting_.end() && under_way_.size() < slots_.limit();) {
+        const auto request = next++;
+        if (under_way_for_[request->link] >= share) continue;
+        if (!request->memory) request->target = request->slot.emplace(slots_).data();
+        ++under_way_for_[request->link];
+        under_way_.splice(under_way_.end(), waiting_, request);
+        {
+            const std::lock_guard lock(mutex_);
+            unread_.push_back(&*request);
+        }
+        wanted_.notify_one();
+    }
+}
+
+void Server::read_files() {
+    while (true) {
+        std::unique_lock lock(mutex_);
+        wanted_.wait(lock, [this] { return stopping_ || !unread_.empty(); });
+        if (stopping_) return;
+        Request* request = unread_.front();
+        unread_.pop_front();
+        lock.unlock();
+        const auto length = catalog_.answer(request->blocks, request->header.skip, request->target);
+        request->transfer.data = {request->target, length};
+        mailbox_.post([this, request] { read_.push_back(request); });
+    }
+}
+
+}  // namespace faro::blocks

@@ -1,0 +1,65 @@
+// Answering other processes' requests.
+#pragma once
+
+#include "lib/blocks/catalog.hpp"
+#include "lib/blocks/links.hpp"
+#include "lib/blocks/mailbox.hpp"
+#include "lib/blocks/slots.hpp"
+
+#include <condition_variable>
+#include <deque>
+#include <list>
+#include <thread>
+
+namespace faro::blocks {
+
+/// Requests wait here, first come first served, for one of a fixed number of slots. Threads of its
+/// own read the files, so that a slow disk never silences the process. The service's thread calls.
+class Server {
+public:
+    Server(const Catalog& catalog, Mailbox& mailbox, std::size_t slots);
+    ~Server() { stop(); }
+
+    /// Ignores the loss of a link that is not a fetcher's.
+    void handle(Links& links, const Links::Event& event);
+    void advance(Links& links);
+
+    /// Waits for the reads under way. The links must end before the server does.
+    void stop();
+
+    [[nodiscard]] std::uint64_t served_bytes() const noexcept { return served_.value(); }
+    [[nodiscard]] std::uint64_t peak_bytes() const noexcept { return slots_.peak_bytes(); }
+
+private:
+    struct Request {
+        int link = 0;
+        std::uint64_t number = 0;
+        RequestHeader header;
+        std::vector<Block> blocks;
+        /// Where the answer goes: into the fetcher's memory, or else into a slot of ours.
+        std::shared_ptr<Segment> memory;
+        std::optional<Slot> slot;
+        std::byte* target = nullptr;
+        Transfer transfer;
+    };
+
+    void read_files();
+
+    const Catalog& catalog_;
+    Mailbox& mailbox_;
+    Slots slots_;
+    Counter served_;
+    std::list<Request> waiting_;
+    std::list<Request> under_way_;
+    /// Those whose answer is written, but not yet sent.
+    std::vector<Request*> read_;
+    std::map<int, std::size_t> under_way_for_;
+
+    std::mutex mutex_;
+    std::condition_variable wanted_;
+    std::deque<Request*> unread_;
+    bool stopping_ = false;
+    std::vector<std::thread> readers_;
+};
+
+}  // namespace faro::blocks

@@ -1,0 +1,8 @@
+suites += {
+  'blocks': {
+    'sources': files('blocks_test.cpp'),
+    'dependencies': blocks_dep,
+    'depends': ucx_module,
+    'sanitize': 'Batch.*:Blocks.*:*Paths.*/shm:*Paths.*/tcp:-*.AHugeBlock*',
+  },
+}
