@@ -20,3 +20,4 @@ core_sources += files(
 
 subdir('gpu')
 subdir('shuffle')
+subdir('table')

@@ -29,8 +29,9 @@ private:
 }  // namespace
 
 Shuffle::Shuffle(Communicator& comm, std::size_t partitions, std::size_t memory_limit,
-                 std::string_view spill_directory, std::span<const int> owners)
-    : state_(new State(comm.state(), partitions, memory_limit, spill_directory, owners),
+                 std::string_view spill_directory, std::span<const int> owners,
+                 std::string_view purpose)
+    : state_(new State(comm.state(), partitions, memory_limit, spill_directory, owners, purpose),
              delete_unless_forked<State>()) {}
 
 Shuffle::Shuffle(Shuffle&& other) noexcept = default;

@@ -4,3 +4,4 @@
 #include <faro/communicator.hpp>
 #include <faro/error.hpp>
 #include <faro/shuffle.hpp>
+#include <faro/table.hpp>

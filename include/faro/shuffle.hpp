@@ -168,8 +168,11 @@ public:
     class State;
 
 private:
+    friend class TableShuffle;
+
     FARO_API Shuffle(Communicator& comm, std::size_t partitions, std::size_t memory_limit,
-                     std::string_view spill_directory, std::span<const int> owners);
+                     std::string_view spill_directory, std::span<const int> owners,
+                     std::string_view purpose = {});
     [[nodiscard]] State& state() const;
 
     std::shared_ptr<State> state_;

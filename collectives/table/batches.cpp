@@ -1,0 +1,115 @@
+#include "collectives/table/batches.hpp"
+
+#include "collectives/table/export.hpp"
+
+namespace faro::table {
+namespace {
+
+/// A piece with either is worth a batch: pyarrow takes about as long to import and use a batch as
+/// copying 4,096 rows of a few columns does.
+constexpr std::uint64_t alone_rows = 4096;
+constexpr std::size_t alone_bytes = MiB;
+
+/// Smaller pieces are joined until there is either.
+constexpr std::uint64_t batch_rows = 65536;
+constexpr std::size_t batch_bytes = 2 * MiB;
+
+/// Keeping a Record that was read from disk keeps a page of some tens of KiB. Smaller ones are
+/// copied.
+constexpr std::size_t largest_crumb = 4 * KiB;
+
+}  // namespace
+
+const Record* Pieces::peek() {
+    while (next_ == Records::Iterator()) {
+        if (partition_ == contents_->partitions) return nullptr;
+        next_ = contents_->read(partition_).begin();
+        ++partition_;
+    }
+    return &*next_;
+}
+
+Batches::Batches(const std::shared_ptr<const Table::Contents>& contents)
+    : catalog_(contents->catalog),
+      pieces_(contents),
+      views_(schema().nodes),
+      joiner_(schema(), catalog_->find()),
+      most_rows_(batch_rows) {}
+
+bool Batches::next(ArrowArray* out) {
+    if (rows_ == 0) collect();
+    if (rows_ > 0) {
+        join(out);
+        return true;
+    }
+    // collect() stopped at the end, or has just parsed this.
+    const auto* piece = pieces_.peek();
+    if (piece == nullptr) return false;
+    auto kept = *piece;
+    pieces_.advance();
+    hand_out(std::move(kept), out);
+    return true;
+}
+
+bool Batches::stands_alone(const Record& piece) {
+    const auto bytes = piece.data();
+    if (peek_rows(bytes) < alone_rows && bytes.size() < alone_bytes) return false;
+    return parse(schema(), bytes, catalog_->find(), views_.data()).final;
+}
+
+/// Takes pieces until there are enough to join, or one stands alone.
+void Batches::collect() {
+    for (std::size_t bytes = 0; rows_ < batch_rows && bytes < batch_bytes; pieces_.advance()) {
+        const auto* record = pieces_.peek();
+        if (record == nullptr) return;
+        auto piece = record->data();
+        const auto rows = peek_rows(piece);
+        try {
+            if (rows == 0) throw Malformed(schema());
+            if (stands_alone(*record)) return;
+        } catch (const Malformed& fault) {
+            blame_piece(record->source(), fault);
+        }
+        if (piece.size() <= largest_crumb) {
+            crumbs_.reserve(batch_bytes + largest_crumb);
+            piece = {&*crumbs_.insert(crumbs_.end(), piece.begin(), piece.end()), piece.size()};
+        } else {
+            kept_.push_back(*record);
+        }
+        parts_.push_back({piece, {0, rows}, record->source()});
+        rows_ += rows;
+        bytes += piece.size();
+    }
+}
+
+void Batches::join(ArrowArray* out) {
+    // A little more than the most is better than a small batch for the rest.
+    const auto wanted = rows_ < most_rows_ + most_rows_ / 4 ? rows_ : most_rows_;
+    auto joined = joiner_.join(parts_, wanted);
+    most_rows_ = joined.rows < wanted ? joined.rows : std::min(2 * most_rows_, batch_rows);
+
+    rows_ -= joined.rows;
+    auto part = parts_.begin();
+    for (auto rest = joined.rows; rest > 0;) {
+        const auto used = std::min(rest, part->rows.count);
+        rest -= used;
+        part->rows = part->rows.part(used, part->rows.count);
+        if (part->rows.count == 0) ++part;
+    }
+    parts_.erase(parts_.begin(), part);
+    if (rows_ == 0) {
+        kept_.clear();
+        crumbs_.clear();
+    }
+    parse(schema(), joined.piece, catalog_->find(), views_.data());
+    hand_out(std::move(joined.memory), out);
+}
+
+template <class Memory>
+void Batches::hand_out(Memory memory, ArrowArray* out) {
+    using Owner = std::pair<Memory, std::shared_ptr<const Catalog>>;
+    export_array(schema(), views_.data(), std::make_shared<Owner>(std::move(memory), catalog_),
+                 out);
+}
+
+}  // namespace faro::table

@@ -1,0 +1,69 @@
+// Reading partitions as Arrow batches of a useful size.
+#pragma once
+
+#include <faro/table.hpp>
+
+#include "collectives/table/catalog.hpp"
+#include "collectives/table/join.hpp"
+
+namespace faro {
+
+class Table::Contents {
+public:
+    std::shared_ptr<const table::Catalog> catalog;
+    std::size_t partitions = 0;
+    /// The pieces of each partition, counted from 0. Any thread may call.
+    std::function<Records(std::size_t)> read;
+};
+
+namespace table {
+
+/// One pass over a table's pieces.
+class Pieces {
+public:
+    explicit Pieces(std::shared_ptr<const Table::Contents> contents) noexcept
+        : contents_(std::move(contents)) {}
+
+    /// The current piece, or null after the last.
+    [[nodiscard]] const Record* peek();
+    void advance() { ++next_; }
+
+private:
+    std::shared_ptr<const Table::Contents> contents_;
+    std::size_t partition_ = 0;
+    Records::Iterator next_;
+};
+
+/// Hands out large pieces as they are, and joins the others. One thread at a time may call.
+class Batches {
+public:
+    explicit Batches(const std::shared_ptr<const Table::Contents>& contents);
+
+    [[nodiscard]] const Type& schema() const noexcept { return catalog_->schema(); }
+
+    /// False at the end.
+    [[nodiscard]] bool next(ArrowArray* out);
+
+private:
+    [[nodiscard]] bool stands_alone(const Record& piece);
+    void collect();
+    void join(ArrowArray* out);
+    template <class Memory>
+    void hand_out(Memory memory, ArrowArray* out);
+
+    std::shared_ptr<const Catalog> catalog_;
+    Pieces pieces_;
+    std::vector<View> views_;
+    Joiner joiner_;
+
+    /// The rows that are yet to be joined, which lie in `kept_` or `crumbs_`.
+    std::vector<Part> parts_;
+    std::uint64_t rows_ = 0;
+    std::vector<Record> kept_;
+    std::vector<std::byte> crumbs_;
+    /// Falls when offsets or indices overflow, so that the next batch does not try as many.
+    std::uint64_t most_rows_;
+};
+
+}  // namespace table
+}  // namespace faro

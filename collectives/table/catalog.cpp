@@ -1,0 +1,62 @@
+#include "collectives/table/catalog.hpp"
+
+#include "collectives/table/join.hpp"
+#include "collectives/table/post.hpp"
+#include "collectives/table/schema.hpp"
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+namespace faro::table {
+
+Catalog::Catalog(const Records& notes)
+    : find_([this](const Type& values, std::uint64_t number) {
+          const auto found = by_number_.find(number);
+          if (found == by_number_.end() || found->second->type != &values) throw Malformed(values);
+          return found->second->views.data();
+      }) {
+    for (const auto& note : notes) {
+        Reader reader(note.data());
+        if (reader.get<Note>().dictionary == 0) schema_ = merge(schema_, get_type(reader));
+    }
+    for (const auto& note : notes) {
+        try {
+            add_dictionary(note);
+        } catch (const Malformed& fault) {
+            blame_piece(note.source(), fault);
+        }
+    }
+}
+
+void Catalog::add_dictionary(const Record& note) {
+    Reader reader(note.data());
+    const auto [number, steps] = reader.get<Note>();
+    if (number == 0) return;
+    const auto* field = &schema_;
+    for (std::uint64_t step = 0; step < steps; ++step) {
+        const auto child = reader.get<std::uint64_t>();
+        if (child >= field->children.size()) throw Malformed(*field);
+        field = &field->children[child];
+    }
+    if (field->form != Form::dictionary) throw Malformed(*field);
+    std::ignore = reader.get_bytes(padded(8 * steps) - 8 * steps);
+    const auto piece = reader.rest();
+
+    const auto& type = field->children[0];
+    const auto digest = XXH3_128bits(piece.data(), piece.size());
+    auto& dictionary = dictionaries_[{&type, digest.low64, digest.high64}];
+    by_number_[number] = &dictionary;
+    if (dictionary.type != nullptr) return;
+
+    // The copy has the agreed type, and lets the note's parcel go.
+    const FindDictionary none = [](const Type& values, std::uint64_t) -> const View* {
+        throw Malformed(values);
+    };
+    const Part whole{piece, {0, peek_rows(piece)}, note.source()};
+    const auto copy = Joiner(type, none).join({&whole, 1}, whole.rows.count);
+    if (copy.rows != whole.rows.count) throw Malformed(type);
+    dictionary = {&type, copy.memory, std::vector<View>(type.nodes)};
+    dictionary.bytes = parse(type, copy.piece, none, dictionary.views.data()).bytes;
+}
+
+}  // namespace faro::table

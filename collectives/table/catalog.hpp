@@ -1,0 +1,45 @@
+// What a rank needs to make sense of the pieces that it has received.
+#pragma once
+
+#include <faro/shuffle.hpp>
+
+#include "collectives/table/piece.hpp"
+
+#include <unordered_map>
+
+namespace faro::table {
+
+/// The schema of all ranks, and the dictionaries that they shared. Fixed once made.
+class Catalog {
+public:
+    /// Throws `mismatch` if the schemas differ. Every rank gets the same notes, so all then throw.
+    explicit Catalog(const Records& notes);
+    Catalog(const Catalog&) = delete;
+    Catalog& operator=(const Catalog&) = delete;
+
+    [[nodiscard]] const Type& schema() const noexcept { return schema_; }
+    [[nodiscard]] const FindDictionary& find() const noexcept { return find_; }
+
+    /// The size of the dictionary that has this number.
+    [[nodiscard]] std::uint64_t bytes_of(std::uint64_t number) const {
+        return by_number_.at(number)->bytes;
+    }
+
+private:
+    struct Dictionary {
+        const Type* type = nullptr;
+        std::shared_ptr<const std::byte> memory;
+        std::vector<View> views;
+        std::uint64_t bytes = 0;
+    };
+
+    void add_dictionary(const Record& note);
+
+    Type schema_;
+    /// By field and digest, so that equal dictionaries of different ranks are one.
+    std::map<std::tuple<const Type*, std::uint64_t, std::uint64_t>, Dictionary> dictionaries_;
+    std::unordered_map<std::uint64_t, const Dictionary*> by_number_;
+    FindDictionary find_;
+};
+
+}  // namespace faro::table

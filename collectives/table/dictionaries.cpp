@@ -1,0 +1,102 @@
+#include "collectives/table/dictionaries.hpp"
+
+#include "collectives/table/append.hpp"
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+namespace faro::table {
+namespace {
+
+/// Such a dictionary is shared however few rows use it, and so keeps its unused values.
+constexpr std::uint64_t small_bytes = 64 * KiB;
+constexpr std::uint64_t small_length = 16384;
+
+/// A receiver keeps what all ranks have shared, beside its limit. A field's first dictionary, which
+/// any batch of the result holds anyway, may go beyond this.
+constexpr std::uint64_t most_kept = 16 * MiB;
+/// What it takes to keep one, apart from its values.
+constexpr std::uint64_t upkeep = KiB;
+
+/// A number is the sender's rank above a count of so many bits.
+constexpr int count_bits = 32;
+
+}  // namespace
+
+bool Dictionaries::share(const Type& schema, View* batch, const View* before) {
+    Path path;
+    return visit(schema, batch, before, path, batch->length);
+}
+
+bool Dictionaries::visit(const Type& type, View* view, const View* before, Path& path,
+                         std::uint64_t rows) {
+    if (type.form == Form::dictionary) {
+        const bool again = before && before->dictionary != 0 &&
+                           same_memory(type.children[0], view + 1, before + 1);
+        view->dictionary = again ? before->dictionary : number(type, view + 1, path, rows);
+        // With more rows than that, reading the dictionary again costs little beside them.
+        return view->dictionary != 0 && view[1].length > rows / 4;
+    }
+    bool keep = false;
+    for (std::size_t index = 0; index < type.children.size(); ++index) {
+        const auto& child = type.children[index];
+        if (child.children.empty()) continue;
+        path.push_back(index);
+        keep |= visit(child, view + child.at, before ? before + child.at : nullptr, path, rows);
+        path.pop_back();
+    }
+    return keep;
+}
+
+/// A large dictionary is shared once the values sent with pieces may have come to half of it. An
+/// ordered one always is, since its order means something.
+std::uint64_t Dictionaries::number(const Type& type, const View* values, const Path& path,
+                                   std::uint64_t rows) {
+    const auto length = values->length;
+    std::unique_lock lock(mutex_);
+    auto& field = fields_[path];
+    if (std::exchange(field.length, length) != length) field.rows = 0;
+    field.rows += rows;
+    const bool due = type.is_ordered() || field.rows >= length / 2;
+    const auto alike = field.numbers.lower_bound({length, {}});
+    const bool familiar = alike != field.numbers.end() && alike->first.first == length;
+    if (!due && !familiar && length > small_length) return 0;
+    if (due) field.rows = 0;
+    lock.unlock();
+
+    const auto& values_type = type.children[0];
+    const auto append_all = [&](Output* out) { append(values_type, values, {0, length}, out); };
+    std::vector<Output> counted(values_type.nodes);
+    append_all(counted.data());
+    const auto bytes = piece_bytes(values_type, counted.data());
+    const bool wanted = due || bytes <= small_bytes;
+    if ((!wanted && !familiar) || !fits(values_type, counted.data())) return 0;
+    const auto dictation = [&](const std::function<void(ByteView)>& emit) {
+        dictate(values_type, counted.data(), append_all, emit);
+    };
+    XXH3_state_t hash{};
+    XXH3_128bits_reset(&hash);
+    dictation([&](ByteView part) { XXH3_128bits_update(&hash, part.data(), part.size()); });
+    const auto digest = XXH3_128bits_digest(&hash);
+    const std::pair key(length, Digest(digest.low64, digest.high64));
+
+    lock.lock();
+    if (const auto known = field.numbers.find(key); known != field.numbers.end())
+        return known->second;
+    const auto allowance = field.numbers.empty() ? post_.largest_parcel()
+                                                 : std::min(post_.largest_parcel(), most_kept);
+    const bool room =
+        bytes_ + bytes + upkeep <= std::max(allowance / post_.ranks(), 2 * small_bytes);
+    if (!type.is_ordered() && (!wanted || !room)) return 0;
+    bytes_ += bytes + upkeep;
+    const auto given = static_cast<std::uint64_t>(post_.rank()) << count_bits | ++count_;
+    field.numbers.emplace(key, given);
+    lock.unlock();
+
+    Writer head;
+    head.put(Note{given, path.size()}).put_bytes(std::as_bytes(std::span(path)));
+    post_.announce(head.blob(), bytes, dictation);
+    return given;
+}
+
+}  // namespace faro::table

@@ -1,0 +1,43 @@
+// Sending a dictionary to each rank once, rather than its values with each piece.
+#pragma once
+
+#include "collectives/table/post.hpp"
+#include "collectives/table/view.hpp"
+
+namespace faro::table {
+
+/// The dictionaries that this rank has shared. Any thread may call.
+class Dictionaries {
+public:
+    explicit Dictionaries(const Post& post) noexcept : post_(post) {}
+
+    /// Shares those of a batch's dictionaries that are worth it, and sets View::dictionary for
+    /// them. `before` is null, or the batch before, which is still alive. Says whether keeping this
+    /// batch alive in its turn would save much work.
+    bool share(const Type& schema, View* batch, const View* before);
+
+private:
+    using Path = std::vector<std::uint64_t>;
+    using Digest = std::pair<std::uint64_t, std::uint64_t>;
+
+    /// What is known of one field's dictionaries.
+    struct Field {
+        /// By length, then digest.
+        std::map<std::pair<std::uint64_t, Digest>, std::uint64_t> numbers;
+        /// How many rows have come with unshared dictionaries of `length` values.
+        std::uint64_t length = 0;
+        std::uint64_t rows = 0;
+    };
+
+    bool visit(const Type& type, View* view, const View* before, Path& path, std::uint64_t rows);
+    [[nodiscard]] std::uint64_t number(const Type& type, const View* values, const Path& path,
+                                       std::uint64_t rows);
+
+    const Post& post_;
+    std::mutex mutex_;
+    std::map<Path, Field> fields_;
+    std::uint64_t count_ = 0;
+    std::uint64_t bytes_ = 0;
+};
+
+}  // namespace faro::table

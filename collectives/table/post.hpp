@@ -1,0 +1,59 @@
+// Handing pieces and notes to the record shuffle underneath.
+#pragma once
+
+#include "collectives/shuffle/state.hpp"
+
+namespace faro::table {
+
+/// Starts a record in the extra partition in which each rank gets the others' schemas and shared
+/// dictionaries. A schema follows as put_type() writes it. A dictionary follows as `steps` child
+/// numbers, which lead from the schema to its field, and then as a piece. Each is padded.
+struct Note {
+    /// The number by which pieces refer to the dictionary, or 0 for a schema.
+    std::uint64_t dictionary = 0;
+    std::uint64_t steps = 0;
+};
+
+/// Any thread may call. If a call throws, the shuffle must fail.
+class Post {
+public:
+    /// Up to this many bytes are copied through the shuffle's staging, where they share parcels
+    /// with others. Asking for room takes about as long as that copy.
+    static constexpr std::size_t most_staged = 256 * KiB;
+
+    explicit Post(Shuffle::State& shuffle);
+
+    [[nodiscard]] Shuffle::State& shuffle() const noexcept { return shuffle_; }
+    [[nodiscard]] int rank() const noexcept { return shuffle_.channel().rank(); }
+    [[nodiscard]] int ranks() const noexcept { return shuffle_.channel().size(); }
+    /// One more than the last Position.
+    [[nodiscard]] std::size_t positions() const noexcept { return placement_.partitions(); }
+    /// An eighth of the lowest memory limit.
+    [[nodiscard]] std::size_t largest_parcel() const noexcept {
+        return shuffle_.terms().sizes.fragment;
+    }
+
+    /// Replaces each partition by its Position.
+    void locate(std::span<std::uint32_t> partitions) const noexcept;
+
+    /// The partition that holds this rank's notes.
+    [[nodiscard]] std::size_t notes() const noexcept;
+
+    void insert(shuffle::Position position, ByteView record) const;
+    void place(std::span<const shuffle::Entry> entries, const shuffle::Author& author,
+               std::byte* packing) const;
+    void dictate(shuffle::Position position, std::size_t bytes,
+                 const shuffle::Dictation& dictation) const;
+
+    /// Sends every rank a note: `head`, padded, and then `bytes` of `dictation`.
+    void announce(std::string head, std::size_t bytes = 0,
+                  const shuffle::Dictation& dictation = {}) const;
+
+private:
+    Shuffle::State& shuffle_;
+    const shuffle::Placement& placement_;
+    /// Saves a division for each row, unless there are too many partitions.
+    std::vector<shuffle::Position> position_of_;
+};
+
+}  // namespace faro::table

@@ -1,0 +1,189 @@
+#include "collectives/table/state.hpp"
+
+#include "collectives/table/input.hpp"
+#include "collectives/table/scatter.hpp"
+#include "collectives/table/schema.hpp"
+
+namespace faro {
+
+using namespace table;
+
+std::shared_ptr<TableShuffle::State> TableShuffle::State::open(Communicator& comm, Rule rule,
+                                                               std::size_t memory_limit,
+                                                               std::string_view spill_directory,
+                                                               std::span<const int> owners) {
+    Shuffle shuffle(comm, rule.partitions, memory_limit, spill_directory, owners, rule.describe());
+    // The ranks have agreed on the rule, so all of them come to the same.
+    if (!rule.everywhere && rule.by.empty() != rule.partition_column.has_value()) {
+        throw in_context("shuffle", comm.rank(),
+                         {ErrorCode::invalid_argument,
+                          "give either key columns as `by`, or a `partition_column`", comm.rank()});
+    }
+    return {new State(std::move(shuffle), std::move(rule)), delete_unless_forked<State>()};
+}
+
+TableShuffle::State::State(Shuffle shuffle, Rule rule)
+    : shuffle_(std::move(shuffle)),
+      rule_(std::move(rule)),
+      post_(shuffle_.state()),
+      dictionaries_(post_) {}
+
+void TableShuffle::State::insert(ArrowArrayStream& stream) {
+    {
+        const std::lock_guard lock(mutex_);
+        if (closed_) refuse("this rank has called finish(), so it can insert no more");
+        ++inserting_;
+    }
+    try {
+        send(stream);
+    } catch (...) {
+        --inserting_;
+        fail_input();
+    }
+    --inserting_;
+}
+
+void TableShuffle::State::send(ArrowArrayStream& stream) {
+    Input input(stream, post_.rank());
+    const auto& schema = input.schema();
+    if (schema.children.empty()) return;
+    Scatter scatter(post_, schema, rule_);
+    add_schema(schema);
+    look_around();
+    for (bool keep = false; auto* batch = input.next(keep); look_around()) {
+        keep = batch->length > 0 && dictionaries_.share(schema, batch, input.kept());
+        for (std::uint64_t row = 0; row < batch->length;) {
+            if (row > 0) look_around();
+            const auto sent = scatter.send_some(batch, row, inserting_);
+            sent_rows_ += sent;
+            row += sent;
+        }
+    }
+}
+
+/// The first goes to the next rank at once, so that a job need not run to its end to fail.
+void TableShuffle::State::add_schema(const Type& schema) {
+    const std::lock_guard lock(mutex_);
+    if (schema_.children.empty() && post_.ranks() > 1) {
+        Writer writer;
+        put_type(writer, schema);
+        post_.shuffle().channel().send((post_.rank() + 1) % post_.ranks(),
+                                       subject(shuffle::Kind::schema), writer.bytes());
+    }
+    schema_ = merge(schema_, schema);
+}
+
+/// An insert may go on for long without waiting, so between chunks it does what a wait would.
+void TableShuffle::State::look_around() {
+    auto& channel = post_.shuffle().channel();
+    if (channel.failed()) throw Error(channel.failure());
+    if (const auto message = channel.take(subject(shuffle::Kind::schema))) {
+        Reader reader(message->bytes);
+        const auto theirs = get_type(reader);
+        const std::lock_guard lock(mutex_);
+        std::ignore =
+            message->rank < post_.rank() ? merge(theirs, schema_) : merge(schema_, theirs);
+    }
+    if (const auto& hook = channel.runtime().settings().on_wait) hook();
+}
+
+/// For a catch block. An error that blames no rank is about this one's input.
+void TableShuffle::State::fail_input() {
+    const auto fail_with = [&](ErrorCode code, const char* text) {
+        post_.shuffle().channel().fail(
+            {code, fmt::format("rank {} cannot send its table: {}", post_.rank(), text),
+             post_.rank()});
+    };
+    try {
+        try {
+            throw;
+        } catch (const Malformed& fault) {
+            fail(ErrorCode::invalid_argument, "{}", fault.what());
+        }
+    } catch (const Error& error) {
+        if (!error.peer()) fail_with(error.code(), error.what());
+        post_.shuffle().fail_and_throw();
+    } catch (...) {
+        post_.shuffle().fail_and_throw();
+    }
+}
+
+void TableShuffle::State::finish() {
+    std::unique_lock lock(mutex_);
+    if (catalog_) return;
+    const bool first = !std::exchange(closed_, true);
+    Writer note;
+    if (first && !schema_.children.empty()) put_type(note.put(Note{}), schema_);
+    lock.unlock();
+    try {
+        if (inserting_ > 0)
+            fail(ErrorCode::invalid_argument, "it called finish() during an insert");
+        if (note.size() > 0) post_.announce(note.blob());
+    } catch (...) {
+        fail_input();
+    }
+    shuffle_.finish();
+
+    lock.lock();
+    if (catalog_) return;
+    try {
+        catalog_ = std::make_shared<Catalog>(shuffle_.read(post_.notes()));
+    } catch (const Error& error) {
+        throw in_context("shuffle", post_.rank(), error);
+    }
+    shuffle_.release(post_.notes());
+}
+
+const std::vector<std::size_t>& TableShuffle::State::local_partitions() {
+    std::call_once(listed_, [this] {
+        local_partitions_ = post_.shuffle().terms().placement.partitions_of(post_.rank());
+        local_partitions_.pop_back();
+    });
+    return local_partitions_;
+}
+
+Table TableShuffle::State::read(std::size_t partition) {
+    auto known = catalog(partition);
+    auto read = [records = shuffle_.read(partition)](std::size_t) { return records; };
+    return Table(
+        std::make_shared<Table::Contents>(Table::Contents{std::move(known), 1, std::move(read)}));
+}
+
+Table TableShuffle::State::read() {
+    auto known = catalog(std::nullopt);
+    auto read = [self = shared_from_this()](std::size_t index) {
+        return self->shuffle_.read(self->local_partitions_[index]);
+    };
+    return Table(std::make_shared<Table::Contents>(
+        Table::Contents{std::move(known), local_partitions().size(), std::move(read)}));
+}
+
+void TableShuffle::State::release(std::size_t partition) {
+    std::ignore = catalog(partition);
+    shuffle_.release(partition);
+}
+
+std::map<std::string, std::uint64_t> TableShuffle::State::statistics() const {
+    auto numbers = shuffle_.statistics();
+    numbers["sent_rows"] = sent_rows_;
+    return numbers;
+}
+
+/// Throws unless the shuffle has finished, and has such a partition.
+std::shared_ptr<const Catalog> TableShuffle::State::catalog(std::optional<std::size_t> partition) {
+    if (partition >= rule_.partitions) {
+        refuse(fmt::format("partition is {}, but there are {} partitions, numbered from 0",
+                           *partition, rule_.partitions));
+    }
+    const std::lock_guard lock(mutex_);
+    if (catalog_) return catalog_;
+    if (auto& channel = post_.shuffle().channel(); channel.failed())
+        throw in_context("shuffle", post_.rank(), channel.failure());
+    refuse("the shuffle has not finished; finish() must return first");
+}
+
+void TableShuffle::State::refuse(const std::string& reason) const {
+    throw in_context("shuffle", post_.rank(), {ErrorCode::invalid_argument, reason, post_.rank()});
+}
+
+}  // namespace faro

@@ -1,0 +1,99 @@
+// Arrow types, as far as moving their values needs to know them.
+#pragma once
+
+#include <faro/arrow.h>
+
+#include "lib/base/wire.hpp"
+
+#include <optional>
+#include <utility>
+
+namespace faro::table {
+
+/// How an array's buffers and children hold its values. Types of one form travel alike.
+enum class Form : std::uint8_t {
+    null,
+    boolean,
+    fixed,
+    binary,
+    view,
+    list,
+    list_view,
+    fixed_list,
+    structure,
+    sparse_union,
+    dense_union,
+    run_end,
+    dictionary,
+};
+
+/// A field: a tree whose root, for a table, is the struct of its columns. Whatever is kept for each
+/// node of it lies in one array, each parent before its children.
+struct Type {
+    std::string format = "+s";
+    std::string name;
+    std::vector<std::pair<std::string, std::string>> metadata;
+    std::int64_t flags = 0;
+    /// A dictionary's values are its one child.
+    std::vector<Type> children;
+    /// The rank that declared this node.
+    int origin = 0;
+    /// Some stream had the null type here, so it is nullable whatever `flags` says.
+    bool met_null = false;
+
+    // The rest follows from the above, by settle().
+
+    Form form = Form::structure;
+    /// The bytes of a value, offset or dictionary index, or the values in a fixed-size list.
+    std::size_t width = 0;
+    /// The nodes of this tree, and how far after its parent this one comes.
+    std::size_t nodes = 1;
+    std::size_t at = 0;
+    /// For a union: the child for each of 256 type codes, or 255.
+    std::vector<std::uint8_t> child_of_code;
+
+    /// Throws unless the tree is a valid type.
+    void settle();
+
+    [[nodiscard]] bool is_integer() const noexcept;
+    /// For integers and dictionary indices.
+    [[nodiscard]] bool is_signed() const noexcept;
+    [[nodiscard]] bool is_ordered() const noexcept {
+        return form == Form::dictionary && (flags & ARROW_FLAG_DICTIONARY_ORDERED) != 0;
+    }
+    [[nodiscard]] std::optional<std::string_view> find_metadata(std::string_view key) const;
+
+    /// "int64", "list<string>", as pyarrow spells them where it can.
+    [[nodiscard]] std::string describe() const;
+    /// `"key" (int64), "name" (string)`.
+    [[nodiscard]] std::string list_children() const;
+};
+
+/// The numbers after a format's colon: {10, 2} for "d:10,2".
+[[nodiscard]] std::vector<std::int64_t> parameters_of(std::string_view format);
+
+[[nodiscard]] Type import_type(const ArrowSchema& schema, int origin);
+void export_type(const Type& type, ArrowSchema* out);
+
+void put_type(Writer& writer, const Type& type);
+[[nodiscard]] Type get_type(Reader& reader);
+
+/// Owns one of Arrow's three structures.
+template <class Arrow>
+struct Owned : Arrow {
+    Owned() noexcept : Arrow{} {}
+    /// Takes over from `other`, which may be null.
+    explicit Owned(Arrow* other) noexcept : Arrow(other ? *other : Arrow{}) {
+        if (other) other->release = nullptr;
+    }
+    Owned(const Owned&) = delete;
+    Owned& operator=(const Owned&) = delete;
+    ~Owned() { reset(); }
+
+    void reset() noexcept {
+        if (this->release) this->release(this);
+        this->release = nullptr;
+    }
+};
+
+}  // namespace faro::table
