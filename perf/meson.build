@@ -28,3 +28,11 @@ faro_perf = executable(
   install: true,
   install_rpath: '$ORIGIN/..' / get_option('libdir'),
 )
+
+executable(
+  'spill-perf',
+  'spill.cpp',
+  implicit_include_directories: false,
+  dependencies: [faro_dep, fmt_dep],
+  build_by_default: false,
+)

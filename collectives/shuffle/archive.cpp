@@ -29,7 +29,13 @@ std::shared_ptr<Layer> Archive::write(std::vector<std::shared_ptr<const Parcel>>
             const auto& parcel = *parcels[contest.winner()];
             const auto index = parcel.index();
             const auto run = next_runs[contest.winner()]++;
-            writer.add(key, parcel, {run == 0 ? 0 : index[run - 1].end, index[run].end});
+            writer.add(key, parcel, {run == 0 ? 0 : index[run - 1].end, index[run].end}, true);
+            // Each parcel is read from front to back, but too many by turns for the processor to
+            // see that.
+            const auto next = reinterpret_cast<std::uintptr_t>(
+                parcel.piece({index[run].end - 1, index[run].end}).data);
+            for (const std::size_t ahead : {192, 256})
+                __builtin_prefetch(reinterpret_cast<const void*>(next + ahead));
             contest.advance(
                 run + 1 < index.size() ? key_of(index[run + 1].position, parcel.origin()) : no_key);
         }
@@ -49,9 +55,8 @@ std::shared_ptr<Layer> Archive::merge(Layers layers) {
                 writer.copy(layer, offset, header);
                 read_ += sizeof header + header.body_bytes();
             } else {
-                // These records fitted a page, so the writer copies them at once.
                 const auto [page, stretch] = scan.take_slice();
-                writer.add(key, page->parcel, stretch);
+                writer.add(key, page->parcel, stretch, false);
             }
         }
     });

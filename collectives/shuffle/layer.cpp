@@ -1,8 +1,5 @@
 #include "collectives/shuffle/layer.hpp"
 
-#define XXH_INLINE_ALL
-#include <xxhash.h>
-
 #include <algorithm>
 #include <array>
 
@@ -20,10 +17,6 @@ Geometry Geometry::plan(std::size_t limit) noexcept {
             .most_layers = std::min<std::size_t>(limit / 3 / page, 1024),
             .fan_in = std::min<std::size_t>(buffer / page, 16),
             .most_fences = std::max<std::size_t>(page / 512, 4)};
-}
-
-std::uint64_t checksum(ByteView bytes, std::uint64_t seed) noexcept {
-    return XXH3_64bits_withSeed(bytes.data(), bytes.size(), seed);
 }
 
 void Layer::check(const Header& header, std::uint64_t offset) const {

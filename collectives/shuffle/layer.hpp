@@ -11,7 +11,7 @@
 #pragma once
 
 #include "collectives/shuffle/parcel.hpp"
-#include "lib/base/wire.hpp"
+#include "lib/memory/checksum.hpp"
 #include "lib/memory/spill_file.hpp"
 
 namespace faro::shuffle {
@@ -41,8 +41,6 @@ struct Geometry {
     std::size_t fan_in = 0;
     std::size_t most_fences = 0;
 };
-
-[[nodiscard]] std::uint64_t checksum(ByteView bytes, std::uint64_t seed = 0) noexcept;
 
 struct Header {
     /// Of the rest of the header, and of where it lies.

@@ -1,5 +1,7 @@
 #include "collectives/shuffle/layer_writer.hpp"
 
+#include "lib/memory/copy.hpp"
+
 #include <algorithm>
 
 namespace faro::shuffle {
@@ -8,14 +10,12 @@ namespace {
 /// Half of IOV_MAX.
 constexpr std::size_t most_parts = 512;
 
+/// A shorter stretch is cheaper to copy than to make a part of its own. So a page has at most a
+/// quarter of IOV_MAX parts.
+constexpr std::size_t shortest_part = KiB;
+
 constexpr std::size_t bytes_per_offset = sizeof(std::uint32_t);
 constexpr std::size_t bytes_per_run = sizeof(Run) + sizeof(Origin);
-
-template <class T>
-std::byte* put_all(std::byte* target, const std::vector<T>& values) noexcept {
-    const auto bytes = std::as_bytes(std::span(values));
-    return std::copy(bytes.begin(), bytes.end(), target);
-}
 
 }  // namespace
 
@@ -30,12 +30,12 @@ LayerWriter::~LayerWriter() {
     if (layer_) layer_->file->truncate(layer_->begin);
 }
 
-void LayerWriter::add(Key key, const Parcel& parcel, Stretch stretch) {
+void LayerWriter::add(Key key, const Parcel& parcel, Stretch stretch, bool stays) {
     while (stretch.first < stretch.end) {
         const auto piece = parcel.piece(stretch);
         const auto records = parcel.shape().is_fragment() ? 0 : records_that_fit(piece);
         if (records > 0) {
-            append(key, piece, records);
+            append(key, piece, records, stays);
             stretch.first += static_cast<std::uint32_t>(records);
         } else if (page_.records > 0) {
             close_page();
@@ -49,6 +49,7 @@ void LayerWriter::add(Key key, const Parcel& parcel, Stretch stretch) {
 
 void LayerWriter::copy(const Layer& from, std::uint64_t offset, const Header& header) {
     close_page();
+    open_page();
     put_header(header);
     // The body keeps its checksum, so damage shows when it is read in the end.
     for (std::size_t done = 0; done < header.body_bytes();) {
@@ -64,6 +65,7 @@ void LayerWriter::copy(const Layer& from, std::uint64_t offset, const Header& he
 
 std::shared_ptr<Layer> LayerWriter::finish() {
     close_page();
+    open_page();
     put_header({});
     flush();
     layer_->end = layer_->file->size();
@@ -84,11 +86,14 @@ std::size_t LayerWriter::records_that_fit(const Piece& piece) const noexcept {
     return records;
 }
 
-void LayerWriter::append(Key key, const Piece& piece, std::size_t records) {
+void LayerWriter::append(Key key, const Piece& piece, std::size_t records, bool stays) {
     const auto size = records == 1 || piece.offsets == nullptr
                           ? static_cast<std::uint32_t>(piece.first_bytes)
                           : Shape::varied;
-    if (page_.records == 0) page_.record_bytes = size;
+    if (page_.records == 0) {
+        open_page();
+        page_.record_bytes = size;
+    }
     if (page_.record_bytes != size && page_.record_bytes != Shape::varied) {
         for (std::uint32_t each = 0; each < page_.records; ++each) {
             offsets_.push_back(each * page_.record_bytes);
@@ -101,7 +106,13 @@ void LayerWriter::append(Key key, const Piece& piece, std::size_t records) {
         }
     }
     const auto bytes = piece.bytes(records);
-    std::memcpy(buffer_ + used_ + sizeof(Header) + page_.data_bytes, piece.data, bytes);
+    if (stays && bytes >= shortest_part) {
+        sum_what_was_put();
+        body_.add({piece.data, bytes});
+        queue(piece.data, bytes);
+    } else {
+        put({piece.data, bytes});
+    }
     page_.data_bytes += static_cast<std::uint32_t>(bytes);
     page_.records += static_cast<std::uint32_t>(records);
 
@@ -114,6 +125,7 @@ void LayerWriter::append(Key key, const Piece& piece, std::size_t records) {
 
 void LayerWriter::add_fragment(Key key, ByteView bytes, std::uint64_t whole_bytes) {
     const auto size = static_cast<std::uint32_t>(bytes.size());
+    open_page();
     put_header({.body_checksum = checksum(bytes),
                 .shape = {.whole_bytes = whole_bytes,
                           .position = position_in(key),
@@ -131,17 +143,15 @@ void LayerWriter::close_page() {
     if (page_.records == 0) return;
     page_.runs = static_cast<std::uint32_t>(index_.size());
     if (page_.record_bytes == Shape::varied) offsets_.push_back(page_.data_bytes);
-    auto* const body = buffer_ + used_ + sizeof(Header);
-    std::fill(body + page_.data_bytes, body + page_.offsets_at(), std::byte{});
-    const ByteView bytes(
-        body, put_all(put_all(put_all(body + page_.offsets_at(), offsets_), index_), origins_));
-
-    put_header({.body_checksum = checksum(bytes),
+    put(bytes_of(std::uint32_t{0}).first(page_.offsets_at() - page_.data_bytes));
+    put(std::as_bytes(std::span(offsets_)));
+    put(std::as_bytes(std::span(index_)));
+    put(std::as_bytes(std::span(origins_)));
+    sum_what_was_put();
+    put_header({.body_checksum = body_.finish(),
                 .shape = page_,
                 .first = key_of(index_.front().position, origins_.front()),
                 .last = index_.back().position});
-    queue(body, bytes.size());
-    used_ += bytes.size();
     flush_if_full();
 
     page_ = {};
@@ -150,21 +160,39 @@ void LayerWriter::close_page() {
     origins_.clear();
 }
 
+void LayerWriter::open_page() {
+    offset_ = layer_->file->size() + queued_bytes_;
+    header_ = buffer_ + used_;
+    queue(header_, sizeof(Header));
+    used_ += sizeof(Header);
+    summed_ = used_;
+}
+
 void LayerWriter::put_header(Header header) {
-    const auto offset = layer_->file->size() + queued_bytes_;
     header.floor = std::exchange(floor_, header.last + 1);
-    header.own_checksum = header.checksum_at(offset);
-    std::memcpy(buffer_ + used_, &header, sizeof header);
-    queue(buffer_ + used_, sizeof header);
-    used_ += sizeof header;
+    header.own_checksum = header.checksum_at(offset_);
+    std::memcpy(header_, &header, sizeof header);
 
     if (pages_++ % pages_per_fence_ != 0) return;
     auto& fences = layer_->fences;
-    fences.push_back({header.floor, offset});
+    fences.push_back({header.floor, offset_});
     if (fences.size() < geometry_.most_fences) return;
     for (std::size_t kept = 0; 2 * kept < fences.size(); ++kept) fences[kept] = fences[2 * kept];
     fences.resize((fences.size() + 1) / 2);
     pages_per_fence_ *= 2;
+}
+
+void LayerWriter::put(ByteView bytes) {
+    copy_bytes(buffer_ + used_, bytes.data(), bytes.size());
+    used_ += bytes.size();
+}
+
+/// For all that was put in a row at once, since that is much faster than crumb by crumb.
+void LayerWriter::sum_what_was_put() {
+    if (summed_ == used_) return;
+    body_.add({buffer_ + summed_, used_ - summed_});
+    queue(buffer_ + summed_, used_ - summed_);
+    summed_ = used_;
 }
 
 void LayerWriter::queue(const std::byte* data, std::size_t bytes) {

@@ -16,9 +16,9 @@ public:
     LayerWriter& operator=(const LayerWriter&) = delete;
     ~LayerWriter();
 
-    /// A record that is larger than a page is written from where it lies, so it must stay there
-    /// until finish().
-    void add(Key key, const Parcel& parcel, Stretch stretch);
+    /// If the parcel `stays` until finish(), long stretches are written from where they lie.
+    /// Otherwise every record must fit a page.
+    void add(Key key, const Parcel& parcel, Stretch stretch, bool stays);
 
     /// Adds a fragment that lies at `offset` in another layer.
     void copy(const Layer& from, std::uint64_t offset, const Header& header);
@@ -27,10 +27,13 @@ public:
 
 private:
     [[nodiscard]] std::size_t records_that_fit(const Piece& piece) const noexcept;
-    void append(Key key, const Piece& piece, std::size_t records);
+    void append(Key key, const Piece& piece, std::size_t records, bool stays);
     void add_fragment(Key key, ByteView bytes, std::uint64_t whole_bytes);
     void close_page();
+    void open_page();
     void put_header(Header header);
+    void put(ByteView bytes);
+    void sum_what_was_put();
     void queue(const std::byte* data, std::size_t bytes);
     void flush_if_full();
     void flush();
@@ -39,12 +42,17 @@ private:
     const Geometry& geometry_;
     const std::atomic<bool>& stop_;
 
-    /// The buffer always has room after `used_` for a header and a page, which is built in place.
+    /// Has what is not written from where it lies. Between pages it has room for another.
     std::byte* buffer_;
     std::size_t used_ = 0;
     std::vector<iovec> queued_;
     std::size_t queued_bytes_ = 0;
 
+    /// The open page: its header's place in the buffer and in the file, and its body so far.
+    std::byte* header_ = nullptr;
+    std::uint64_t offset_ = 0;
+    Checksum body_;
+    std::size_t summed_ = 0;
     Shape page_{};
     std::vector<std::uint32_t> offsets_;
     std::vector<Run> index_;

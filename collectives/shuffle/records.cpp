@@ -92,6 +92,8 @@ private:
         }
         auto [page, stretch] = view_.scan->take_slice();
         const auto piece = page->parcel.piece(stretch);
+        // For this layer's next turn.
+        __builtin_prefetch(piece.data + piece.bytes(piece.records));
         return {{std::move(page), piece.data}, piece, origin_};
     }
 

@@ -1,8 +1,11 @@
 core_sources += files(
   'budget.cpp',
+  'checksum.cpp',
   'copy.cpp',
   'heap.cpp',
   'segment.cpp',
   'spill_file.cpp',
   'spiller.cpp',
 )
+
+core_deps += dependency('libxxhash', include_type: 'system')

@@ -1,0 +1,30 @@
+// Checksums for what goes to disk.
+#pragma once
+
+#include "lib/base/wire.hpp"
+
+#include <memory>
+
+struct XXH3_state_s;
+
+namespace faro {
+
+[[nodiscard]] std::uint64_t checksum(ByteView bytes, std::uint64_t seed = 0) noexcept;
+
+/// The same, for bytes that lie in several places.
+class Checksum {
+public:
+    Checksum();
+
+    void add(ByteView bytes) noexcept;
+    /// Also starts afresh.
+    [[nodiscard]] std::uint64_t finish() noexcept;
+
+private:
+    struct Free {
+        void operator()(XXH3_state_s* state) const noexcept;
+    };
+    std::unique_ptr<XXH3_state_s, Free> state_;
+};
+
+}  // namespace faro
