@@ -25,7 +25,12 @@ nanobind_lib = static_library(
   override_options: ['optimization=2'],
   pic: true,
 )
-binding_sources = files('binding/communicator.cpp', 'binding/module.cpp', 'binding/shuffle.cpp')
+binding_sources = files(
+  'binding/communicator.cpp',
+  'binding/module.cpp',
+  'binding/shuffle.cpp',
+  'binding/table.cpp',
+)
 
 subdir('faro')
 alias_target('python', python_module, faro_command)

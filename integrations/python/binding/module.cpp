@@ -87,4 +87,5 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
     module.attr("version") = FARO_VERSION;
     bind_communicator(module);
     bind_shuffle(module);
+    bind_table(module);
 }

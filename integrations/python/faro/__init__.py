@@ -27,6 +27,7 @@ from faro._errors import (
 )
 from faro._join import for_threads, init
 from faro._shuffle import Shuffle
+from faro._table import Partition, ShuffledTable, Table, allgather_table, shuffle_table
 
 __version__ = _core.version
 
@@ -37,14 +38,19 @@ __all__ = [
     "InvalidArgument",
     "Mismatch",
     "OutOfResources",
+    "Partition",
     "PeerLost",
     "Record",
     "Shuffle",
+    "ShuffledTable",
     "System",
+    "Table",
     "Timeout",
     "Unsupported",
+    "allgather_table",
     "for_threads",
     "init",
+    "shuffle_table",
 ]
 
 # Tracebacks, help() and pickles show the public names.
