@@ -1,9 +1,11 @@
 project(
   'faro',
+  'c',
   'cpp',
   version: '0.1.0',
   meson_version: '>=1.0.0',
   default_options: [
+    'c_std=c99',
     'cpp_std=c++20',
     'buildtype=release',
     'warning_level=3',
@@ -94,6 +96,7 @@ subdir('lib/transport')
 subdir('lib/runtime')
 subdir('collectives')
 
+subdir('integrations/c')
 subdir('lib')
 subdir('lib/blocks')
 install_subdir('include/faro', install_dir: get_option('includedir'))

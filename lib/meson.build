@@ -17,10 +17,13 @@ core_dep = declare_dependency(
 
 faro_lib = shared_library(
   'faro',
+  c_api_sources,
   link_whole: core_lib,
+  include_directories: source_include,
   dependencies: core_deps,
   # Fork and exit handlers point into the library, so it is never unloaded.
-  link_args: '-Wl,-z,nodelete',
+  link_args: ['-Wl,-z,nodelete', '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map'],
+  link_depends: 'exports.map',
   # A wheel cannot hold the links that go with a version.
   kwargs: get_option('wheel') ? {} : {'version': meson.project_version()},
   install: true,
@@ -37,5 +40,23 @@ import('pkgconfig').generate(
   description: 'Collective communications: alltoallv, allgather and a partitioned shuffle',
   libraries: ['-L${libdir}', '-lfaro', '-pthread'],
 )
+
+# From the library's directory up to the prefix, and down to the headers.
+include_from_libdir = get_option('includedir')
+foreach _ : get_option('libdir').split('/')
+  include_from_libdir = '..' / include_from_libdir
+endforeach
+foreach file : ['faro-config.cmake', 'faro-config-version.cmake']
+  configure_file(
+    input: file + '.in',
+    output: file,
+    configuration: {
+      'version': meson.project_version(),
+      'soversion': meson.project_version().split('.')[0],
+      'include_from_libdir': include_from_libdir,
+    },
+    install_dir: get_option('libdir') / 'cmake/faro',
+  )
+endforeach
 
 subdir('faro')

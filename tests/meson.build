@@ -38,9 +38,11 @@ subdir('faults')
 subdir('tools')
 subdir('perf')
 subdir('examples')
+subdir('integrations/c')
 subdir('integrations/mpi')
 subdir('integrations/spark')
 subdir('python')
+subdir('install')
 subdir('fuzz')
 
 # A program that links the core statically looks for modules beside itself.

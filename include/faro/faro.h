@@ -1,0 +1,191 @@
+/* faro for C, and for languages that bind C. It mirrors the C++ classes, whose headers say more.
+ *
+ * A function returns FARO_OK or a failure, and leaves its outputs alone when it fails. Pointers may
+ * be null only where that is said, or where they point at nothing. Handles come from a function
+ * that takes a `**`, and end in the matching `_destroy`, which also accepts null. */
+#pragma once
+
+#include <faro/arrow.h>
+#include <faro/export.hpp>
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* NOLINTBEGIN(modernize-use-using) */
+
+typedef enum faro_status {
+    FARO_OK = 0,
+    FARO_INVALID_ARGUMENT = 1,
+    FARO_MISMATCH = 2,
+    FARO_PEER_LOST = 3,
+    FARO_TIMEOUT = 4,
+    FARO_ABORTED = 5,
+    FARO_OUT_OF_RESOURCES = 6,
+    FARO_UNSUPPORTED = 7,
+    FARO_SYSTEM = 8
+} faro_status;
+
+/* The message of this thread's latest failure, valid until its next. Never null. */
+FARO_API const char* faro_last_error(void);
+/* The rank at fault in that failure, or -1. */
+FARO_API int faro_last_error_peer(void);
+
+/* Bytes that faro allocated. They stay valid after their communicator is gone. */
+typedef struct faro_buffer faro_buffer;
+FARO_API void* faro_buffer_data(const faro_buffer* buffer);
+FARO_API size_t faro_buffer_size(const faro_buffer* buffer);
+FARO_API void faro_buffer_destroy(faro_buffer* buffer);
+
+/* ---- Start-up. `settings` is null, or pairs of name and value that a null ends:
+ *      {"timeout", "30s", NULL} overrides FARO_TIMEOUT. */
+
+typedef struct faro_comm faro_comm;
+
+/* An engine's own exchange: fills `recv` with `bytes` from each rank's `send`, in rank order, as
+ * MPI_Allgather does. Returns 0 for success. */
+typedef int (*faro_allgather_callback)(const void* send, void* recv, size_t bytes, void* context);
+
+FARO_API faro_status faro_comm_from_environment(const char* const* settings, faro_comm** comm);
+FARO_API faro_status faro_comm_from_store(const char* address, int rank, int size,
+                                          const char* const* settings, faro_comm** comm);
+FARO_API faro_status faro_comm_from_allgather(int rank, int size, faro_allgather_callback allgather,
+                                              void* context, const char* const* settings,
+                                              faro_comm** comm);
+/* Fills `comms` with `size` handles, one for each thread that will call. */
+FARO_API faro_status faro_comm_for_threads(int size, const char* const* settings,
+                                           faro_comm** comms);
+FARO_API void faro_comm_destroy(faro_comm* comm);
+
+/* These two return -1 if they fail. */
+FARO_API int faro_comm_rank(const faro_comm* comm);
+FARO_API int faro_comm_size(const faro_comm* comm);
+
+FARO_API faro_status faro_comm_split(faro_comm* comm, int color, int key, faro_comm** part);
+FARO_API faro_status faro_comm_abort(faro_comm* comm, const char* reason);
+FARO_API faro_status faro_comm_shrink(faro_comm* comm, faro_comm** survivors);
+/* Fills one entry for each rank: its number in the communicator that this one was made from. */
+FARO_API faro_status faro_comm_parent_ranks(const faro_comm* comm, int* ranks);
+/* Text with a zero at its end: the path to each rank, and why it was chosen. */
+FARO_API faro_status faro_comm_describe(const faro_comm* comm, faro_buffer** text);
+FARO_API faro_status faro_comm_statistic(const faro_comm* comm, const char* name, uint64_t* value);
+/* Memory that local peers read with one plain copy. */
+FARO_API faro_status faro_comm_allocate(faro_comm* comm, size_t bytes, faro_buffer** buffer);
+
+/* ---- Collectives, on host memory. Counts and offsets are in elements of `element_size` bytes, and
+ *      have an entry for each rank. With null offsets, blocks lie back to back. */
+
+typedef enum faro_type {
+    FARO_INT8 = 0,
+    FARO_INT16 = 1,
+    FARO_INT32 = 2,
+    FARO_INT64 = 3,
+    FARO_UINT8 = 4,
+    FARO_UINT16 = 5,
+    FARO_UINT32 = 6,
+    FARO_UINT64 = 7,
+    FARO_FLOAT = 8,
+    FARO_DOUBLE = 9
+} faro_type;
+
+typedef enum faro_reduce { FARO_SUM = 0, FARO_MIN = 1, FARO_MAX = 2 } faro_reduce;
+
+FARO_API faro_status faro_barrier(faro_comm* comm);
+FARO_API faro_status faro_broadcast(faro_comm* comm, void* values, size_t count,
+                                    size_t element_size, int root);
+FARO_API faro_status faro_allreduce(faro_comm* comm, void* values, size_t count, faro_type type,
+                                    faro_reduce reduce);
+
+/* `count` is what each rank receives from each. */
+FARO_API faro_status faro_allgather(faro_comm* comm, const void* send, void* recv, size_t count,
+                                    size_t element_size);
+FARO_API faro_status faro_alltoall(faro_comm* comm, const void* send, void* recv, size_t count,
+                                   size_t element_size);
+
+FARO_API faro_status faro_allgatherv(faro_comm* comm, const void* send, size_t send_count,
+                                     void* recv, const size_t* recv_counts,
+                                     const size_t* recv_offsets, size_t element_size);
+FARO_API faro_status faro_alltoallv(faro_comm* comm, const void* send, const size_t* send_counts,
+                                    const size_t* send_offsets, void* recv,
+                                    const size_t* recv_counts, const size_t* recv_offsets,
+                                    size_t element_size);
+
+/* For a receiver that does not know the sizes: these fill `recv_counts`, and give the blocks back
+ * to back in a new buffer. */
+FARO_API faro_status faro_allgatherv_infer(faro_comm* comm, const void* send, size_t send_count,
+                                           faro_buffer** recv, size_t* recv_counts,
+                                           size_t element_size);
+FARO_API faro_status faro_alltoallv_infer(faro_comm* comm, const void* send,
+                                          const size_t* send_counts, const size_t* send_offsets,
+                                          faro_buffer** recv, size_t* recv_counts,
+                                          size_t element_size);
+
+/* ---- The shuffle. */
+
+typedef struct faro_shuffle faro_shuffle;
+typedef struct faro_records faro_records;
+
+/* For `memory_limit`: no cap beside FARO_MEMORY_LIMIT. */
+#define FARO_NO_LIMIT SIZE_MAX
+
+/* Collective. `spill_directory` may be null. So may `owners`, a rank for each partition. */
+FARO_API faro_status faro_shuffle_create(faro_comm* comm, size_t partitions, size_t memory_limit,
+                                         const char* spill_directory, const int* owners,
+                                         faro_shuffle** shuffle);
+/* Destroying an unfinished shuffle fails it on every rank. */
+FARO_API void faro_shuffle_destroy(faro_shuffle* shuffle);
+FARO_API faro_status faro_shuffle_insert(faro_shuffle* shuffle, size_t partition, const void* data,
+                                         size_t bytes);
+FARO_API faro_status faro_shuffle_finish(faro_shuffle* shuffle);
+FARO_API faro_status faro_shuffle_abort(faro_shuffle* shuffle, const char* reason);
+/* Ascending. The list belongs to the shuffle. */
+FARO_API faro_status faro_shuffle_local_partitions(const faro_shuffle* shuffle,
+                                                   const size_t** partitions, size_t* count);
+FARO_API faro_status faro_shuffle_read(const faro_shuffle* shuffle, size_t partition,
+                                       faro_records** records);
+FARO_API faro_status faro_shuffle_release(faro_shuffle* shuffle, size_t partition);
+FARO_API faro_status faro_shuffle_statistic(const faro_shuffle* shuffle, const char* name,
+                                            uint64_t* value);
+
+/* Gives the next record, whose bytes are valid until the next call on `records`. `source` is the
+ * rank that inserted it, or -1 after the last record. */
+FARO_API faro_status faro_records_next(faro_records* records, const void** data, size_t* bytes,
+                                       int* source);
+FARO_API void faro_records_destroy(faro_records* records);
+
+/* ---- Arrow tables. A stream that goes in is released, whatever the status. The caller releases
+ *      one that comes out, which may outlive the shuffle and the communicator. */
+
+typedef struct faro_table_shuffle faro_table_shuffle;
+
+/* Collective. Give either `by`, the names of key columns that a null ends, or `partition_column`.
+ * The rest is as for faro_shuffle_create. */
+FARO_API faro_status faro_table_shuffle_create(faro_comm* comm, const char* const* by,
+                                               const char* partition_column, size_t partitions,
+                                               size_t memory_limit, const char* spill_directory,
+                                               const int* owners, faro_table_shuffle** shuffle);
+FARO_API void faro_table_shuffle_destroy(faro_table_shuffle* shuffle);
+FARO_API faro_status faro_table_shuffle_insert(faro_table_shuffle* shuffle,
+                                               struct ArrowArrayStream* rows);
+FARO_API faro_status faro_table_shuffle_finish(faro_table_shuffle* shuffle);
+FARO_API faro_status faro_table_shuffle_abort(faro_table_shuffle* shuffle, const char* reason);
+FARO_API faro_status faro_table_shuffle_local_partitions(const faro_table_shuffle* shuffle,
+                                                         const size_t** partitions, size_t* count);
+FARO_API faro_status faro_table_shuffle_read(const faro_table_shuffle* shuffle, size_t partition,
+                                             struct ArrowArrayStream* rows);
+FARO_API faro_status faro_table_shuffle_release(faro_table_shuffle* shuffle, size_t partition);
+FARO_API faro_status faro_table_shuffle_statistic(const faro_table_shuffle* shuffle,
+                                                  const char* name, uint64_t* value);
+
+/* Collective. Every rank's rows, in rank order. `mine` may be null. */
+FARO_API faro_status faro_allgather_table(faro_comm* comm, struct ArrowArrayStream* mine,
+                                          struct ArrowArrayStream* all);
+
+/* NOLINTEND(modernize-use-using) */
+
+#ifdef __cplusplus
+}
+#endif

@@ -1,0 +1,1 @@
+pytest_suites += {'install': {'folder': meson.current_source_dir()}}

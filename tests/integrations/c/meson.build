@@ -1,0 +1,1 @@
+suites += {'c': {'sources': files('c_test.cpp'), 'sanitize': 'C.Tables:C.Shuffle:C.Coll*'}}
