@@ -15,6 +15,9 @@ constexpr Duration time_for_cause = 1s;
 /// were well. So they must hear of the failure first. In a host they have, once it is posted.
 constexpr Duration head_start_of_news = 200ms;
 
+/// Set before CUDA's own exit handler runs. Ending NCCL after that could crash the exit.
+std::atomic<bool> exiting = false;
+
 }  // namespace
 
 NcclLink::NcclLink(HostSide& host, Device& device)
@@ -40,6 +43,7 @@ NcclLink::NcclLink(HostSide& host, Device& device)
         ended_.wait_for(parting_time(channel_));
         throw;
     }
+    [[maybe_unused]] static const int registered = std::atexit([] { exiting = true; });
 }
 
 NcclLink::~NcclLink() {
@@ -149,6 +153,7 @@ void NcclLink::end(bool abort) noexcept {
     const auto delay = abort && channel_.spans_hosts() ? head_start_of_news : Duration();
     ended_ = in_background([nccl = std::move(nccl_), &device = device_, abort, delay] {
         std::this_thread::sleep_for(delay);
+        if (exiting) return;
         // A GPU that has failed cannot be made current, but NCCL's threads must end all the same.
         std::optional<Device::Current> current;
         ignoring_errors([&] { current.emplace(device); });

@@ -157,15 +157,17 @@ TEST_P(Results, AreRightAtEverySize) {
     });
 }
 
-INSTANTIATE_TEST_SUITE_P(, Results, testing::ValuesIn([] {
-                             auto all = rigs({Wiring::shm, Wiring::threads, Wiring::tcp}, {3});
-                             for (const auto& rig : rigs({Wiring::mixed}, {5})) all.push_back(rig);
-                             for (const auto& rig : rigs({Wiring::shm}, {1})) all.push_back(rig);
-                             // As on a machine with one GPU.
-                             all.push_back({false, true, {.environment = {"DOUBLE_GPUS=1"}}});
-                             return all;
-                         }()),
-                         testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(
+    , Results, testing::ValuesIn([] {
+        auto all = rigs({Wiring::shm, Wiring::threads, Wiring::tcp}, {3});
+        for (const auto& rig : rigs({Wiring::mixed}, {5})) all.push_back(rig);
+        for (const auto& rig : rigs({Wiring::shm}, {1})) all.push_back(rig);
+        all.push_back({false, true, {.size = 4, .environment = {"NCCL_COMM_BLOCKING=1"}}});
+        // As on a machine with one GPU.
+        all.push_back({false, true, {.environment = {"DOUBLE_GPUS=1"}}});
+        return all;
+    }()),
+    testing::PrintToStringParamName());
 
 using Streams = testing::TestWithParam<Rig>;
 

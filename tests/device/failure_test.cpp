@@ -211,6 +211,15 @@ TEST(DoublesOnly, ARankThatExitsWithItsKernelQueuedIsLost) {
     });
 }
 
+TEST(DoublesOnly, NcclIsLeftAloneOnceTheProcessIsExiting) {
+    run_on_gpus({.nccl = true}, [](Communicator& comm, Process& self, Gpu& gpu) {
+        // Destroyed after the exit handlers that NCCL's start registers.
+        static auto lasting = comm.split(0);
+        const Swap swap(lasting, gpu);
+        self.sync();
+    });
+}
+
 TEST(DoublesOnly, ARankThatDiesWhileNcclStartsIsLost) {
     const Rig rig{.nccl = true, .job = {.size = 3}};
     run_on_gpus(rig, [](Communicator& comm, Process& self, Gpu& gpu) {

@@ -250,7 +250,11 @@ ncclResult_t post(const char* function, ncclComm& comm, cudaStream_t stream, con
     return error != ncclSuccess ? error : ended;
 }
 
+/// NCCL has a CUDA runtime of its own, which an exit handler shuts down.
+std::atomic<bool> shut_down = false;
+
 ncclResult_t end(ncclComm* comm) {
+    if (shut_down) misuse("ending a communicator after CUDA has shut down");
     if (comm->job.joinable()) comm->job.join();
     cudaSetDevice(comm->gpu);
     cudaDeviceSynchronize();
@@ -292,6 +296,7 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
 
 ncclResult_t ncclCommInitRankConfig(ncclComm_t* made, int size, ncclUniqueId id, int rank,
                                     ncclConfig_t* config) {
+    [[maybe_unused]] static const int registered = std::atexit([] { shut_down = true; });
     if (size > Room::most_ranks) misuse("more ranks than the double has room for");
     const int file = open(id.internal, O_RDWR | O_CLOEXEC);
     void* room = mmap(nullptr, sizeof(Room), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
@@ -300,7 +305,8 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* made, int size, ncclUniqueId id,
     if (room == MAP_FAILED) return ncclRemoteError;
     int gpu = 0;
     cudaGetDevice(&gpu);
-    const bool blocking = config == nullptr || config->blocking != 0;
+    const bool blocking =
+        config == nullptr || config->blocking != 0 || std::getenv("NCCL_COMM_BLOCKING") != nullptr;
     auto& comm = *(*made = new ncclComm{static_cast<Room*>(room), rank, size, gpu, blocking});
     const char* host = std::getenv("NCCL_HOSTID");
     const auto place =
