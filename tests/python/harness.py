@@ -23,7 +23,7 @@ DEADLINE = 120
 
 # A plain fork would copy the locks of Arrow's and Polars' threads.
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(["harness", "pyarrow", "pytest"])
+_context.set_forkserver_preload(["harness", "pandas", "pyarrow", "pytest"])
 
 
 def _attempt(body, comm):
@@ -80,6 +80,9 @@ def _process_rank(pipe, rank, size, body, settings):
 
 def run_processes(size, body, *, deadline=DEADLINE, dying=(), **settings):
     """Returns `body(comm)` of each rank, a process; None for the `dying` ones, which must die."""
+    # A rank need not import the test's module, and all that it imports.
+    if body.__module__.startswith("test_"):
+        cloudpickle.register_pickle_by_value(sys.modules[body.__module__])
     pipes, processes, blobs, outcomes = [], [], {}, {}
     end = time.monotonic() + deadline
     try:

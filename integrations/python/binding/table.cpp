@@ -85,8 +85,10 @@ void bind_table(nb::module_& module) {
             "stream",
             [](const Table& self) { return export_from(self, &Table::export_stream, stream_name); })
         // These may read spilled rows back.
-.def("num_rows", [](const Table& self) { return without_gil([&] { return self.num_rows(); }); })
-        .def("nbytes", [](const Table& self) { return without_gil([&] { return self.nbytes(); }); });
+        .def("num_rows",
+             [](const Table& self) { return without_gil([&] { return self.num_rows(); }); })
+        .def("nbytes",
+             [](const Table& self) { return without_gil([&] { return self.nbytes(); }); });
 
     module.def("allgather_table", gather_streams).def("start_table_shuffle", start_table_shuffle);
     nb::class_<Handle<TableShuffle>>(module, "TableShuffle")

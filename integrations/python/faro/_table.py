@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from faro import _core
 from faro._arguments import Directory, Integers, shuffle_terms
 from faro._communicator import Communicator
-from faro._errors import Error, InvalidArgument, summary
+from faro._errors import Error, InvalidArgument
 from faro._member import Member
 from faro._progress import progress_bar
 from faro._shuffle import partition_id, together
@@ -145,7 +145,7 @@ def shuffle_table(
     core = _core.start_table_shuffle(comm._native, keys, partition_column, *terms)
     result = ShuffledTable(core)
     result._caller = threading.current_thread()
-    with contextlib.ExitStack() as on_error, _heeding_interrupts():
+    with contextlib.ExitStack() as on_error, _heeding_interrupts(comm):
         on_error.push(result)
         shown = progress and comm.rank == 0
         with progress_bar(core.statistics, data, progress) if shown else contextlib.nullcontext():
@@ -159,7 +159,7 @@ def shuffle_table(
 def allgather_table(comm: Communicator, data: Data) -> Table:
     """Collective. Every rank's rows, in rank order. `data` is as in `shuffle_table`."""
     streams = together(comm, lambda: _streams(data))
-    with _heeding_interrupts():
+    with _heeding_interrupts(comm):
         return Table(_core.allgather_table(comm._native, lambda: next(streams, None)))
 
 
@@ -182,11 +182,11 @@ def _streams(data: Any) -> Iterator[object]:
 
 
 @contextlib.contextmanager
-def _heeding_interrupts() -> Iterator[None]:
+def _heeding_interrupts(comm: Communicator) -> Iterator[None]:
     """Ctrl-C in a stream that is written in Python comes back from Arrow as mere text."""
     try:
         yield
     except Error as error:
-        if summary(error).rstrip().endswith("\nKeyboardInterrupt"):
+        if error.peer == comm.rank and str(error).rstrip().endswith("\nKeyboardInterrupt"):
             raise KeyboardInterrupt from error
         raise
