@@ -233,7 +233,7 @@ TEST(Placement, IsFairOnRandomMachines) {
     const auto below = [&](int limit) { return static_cast<int>(random() % limit); };
     for (int round = 0; round < 60; ++round) {
         Blueprint blueprint{1 + below(2), 1 + below(2)};
-        blueprint.allowed = static_cast<std::uint32_t>(random() | random() | 1U);
+        blueprint.allowed = static_cast<std::uint32_t>(random()) | 1U;
         for (int node = 0; node < blueprint.sockets * blueprint.nodes_per_socket; ++node) {
             blueprint.switches.push_back({node, below(3), below(3)});
         }

@@ -47,7 +47,9 @@ pid_t start_child() {
 int error_of_reading_a_sibling() {
     auto secret = random_secret();
     const pid_t owner = start_child();
-    while (owner == 0) pause();
+    if (owner == 0) {
+        for (;;) pause();
+    }
     const pid_t reader = start_child();
     if (reader == 0) {
         _exit(shm::read_process(owner, reinterpret_cast<std::uintptr_t>(&secret), secret));
@@ -137,7 +139,7 @@ void check_single_copy(const Patient& /*patient*/, Chart& chart) {
 
 void check_descriptors(const Patient& patient, Chart& chart) {
     // UCX may hold two sockets for a peer, and a local one takes a socket, a pidfd and a memfd.
-    const auto needed = static_cast<rlim_t>(32 + 2 * patient.ranks + patient.local_ranks);
+    const rlim_t needed = 32 + 2 * patient.ranks + patient.local_ranks;
     const auto [soft, hard] = limit_of(RLIMIT_NOFILE);
     const auto* remedy = hard >= std::max(needed, usual_descriptors)
                              ? "raise it with `ulimit -n`"
