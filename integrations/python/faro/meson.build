@@ -16,7 +16,7 @@ package_files = [
   '_table.py',
   'py.typed',
 ]
-subpackages = []
+subpackages = ['dask']
 
 python.install_sources(package_files, subdir: 'faro')
 foreach name : subpackages

@@ -1,0 +1,1 @@
+pytest_suites += {'dask': {'folder': meson.current_source_dir()}}

@@ -1,0 +1,278 @@
+"""Sharing a cluster, changing it, and losing parts of it."""
+
+import concurrent.futures
+import os
+import signal
+import time
+
+import dask
+import distributed
+import faro.dask
+import numpy as np
+import pandas as pd
+import pytest
+from harness import python, run_command, started
+from samples import assert_same, collection, cut
+
+FRAME = pd.DataFrame({"k": np.arange(200) % 17, "row": range(200)})
+
+
+def check_shuffle(frame=FRAME):
+    got = faro.dask.shuffle(collection(cut(frame, 50, 100, 150)), "k")
+    assert_same(got.compute().sort_index(), frame)
+    return got
+
+
+def groups(client):
+    return set(client.run(lambda dask_worker: dask_worker.plugins["faro"].group).values())
+
+
+def eventually(condition):
+    end = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < end
+        time.sleep(0.02)
+
+
+def assert_nothing_is_left(client):
+    def left(dask_worker):
+        rank = dask_worker.plugins["faro"]
+        return bool(rank.held or rank.due)
+
+    eventually(lambda: not any(client.run(left).values()))
+
+
+def with_hook(hook):
+    """A frame that runs `hook` on a worker in the middle of the exchange."""
+
+    class Hooked:
+        def __reduce__(self):
+            if getattr(distributed.worker.thread_state, "key", [""])[0].endswith("-exchange"):
+                hook()
+            return str, ("hooked",)
+
+    def make(piece):
+        return piece.assign(
+            o=pd.Series(Hooked() if piece.index[0] == 0 else "", piece.index, object)
+        )
+
+    meta = FRAME[:0].assign(o=pd.Series(dtype=object))
+    return collection(cut(FRAME, 50, 100, 150)).map_partitions(make, meta=meta)
+
+
+def test_describe(workers, capsys):
+    client = workers(4)
+    faro.dask.describe(client)
+    text = capsys.readouterr().out
+    directories = client.run(lambda dask_worker: dask_worker.local_directory)
+    for rank, address in enumerate(sorted(directories)):
+        assert f"rank {rank}: {address}\n" in text
+        assert f"spill directory: {directories[address]}\n" in text
+    assert text.count("51.20 MiB (the worker has 1.00 GiB)") == 4
+    assert text.count("shm") >= 4
+
+
+def test_the_communicator_lasts_until_the_workers_change(workers):
+    client = workers(4)
+    check_shuffle()
+    first = groups(client)
+    check_shuffle()
+    assert groups(client) == first
+    workers(3)
+    check_shuffle()
+    assert len(groups(client) | first) == 2
+    assert_nothing_is_left(client)
+
+
+def test_threads_clients_and_tasks_call_at_once(workers, cluster):
+    client = workers(3)
+
+    def in_a_task(offset):
+        frame = dask.dataframe.from_pandas(pd.DataFrame({"k": range(offset, offset + 9)}), 3)
+        return sorted(faro.dask.shuffle(frame, "k")["k"].compute())
+
+    def in_a_thread(offset):
+        with (other if offset % 2 else client).as_current():
+            check_shuffle(FRAME + offset)
+
+    # As many tasks as the cluster has threads.
+    tasks = client.map(in_a_task, range(3))
+    with (
+        distributed.Client(cluster, set_as_default=False) as other,
+        concurrent.futures.ThreadPoolExecutor(6) as threads,
+    ):
+        list(threads.map(in_a_thread, range(6)))
+    assert client.gather(tasks) == [list(range(at, at + 9)) for at in range(3)]
+
+
+def test_a_busy_worker_does_not_tie_up_the_others(workers):
+    client = workers(3)
+    frame = collection(cut(FRAME, 100)).persist()
+    distributed.wait(frame)
+    busy, free = sorted(client.nthreads())[:2]
+    began, go = distributed.Event(), distributed.Event()
+    blocker = client.submit(lambda: (began.set() and None) or go.wait(), workers=[busy])
+    began.wait()
+    with concurrent.futures.ThreadPoolExecutor(1) as thread:
+        call = thread.submit(faro.dask.shuffle, frame, "k")
+        eventually(lambda: any("-exchange" in str(key) for key in client.processing()[free]))
+        client.submit(lambda: go.set(), workers=[free]).result()
+        assert_same(call.result().compute().sort_index(), FRAME)
+    assert blocker.result()
+
+
+def test_an_error_reaches_the_caller_and_the_next_call_works(workers):
+    client = workers(3)
+    with pytest.raises(ZeroDivisionError):
+        faro.dask.shuffle(with_hook(lambda: 1 / 0), "k")
+    with pytest.raises(KeyError, match="in the input"):
+        broken = collection([FRAME]).map_partitions(lambda _: {}["in the input"], meta=FRAME[:0])
+        faro.dask.shuffle(broken, "k")
+    assert_nothing_is_left(client)
+    check_shuffle()
+
+
+def test_memory_stays_within_the_share(workers):
+    client = workers(3)
+    rows = 1 << 20
+
+    def piece(at):
+        return pd.DataFrame({name: np.arange(at * rows, (at + 1) * rows) for name in "kabc"})
+
+    def watch(dask_worker):
+        rank = dask_worker.plugins["faro"]
+
+        class Held(dict):
+            def __setitem__(self, key, held):
+                rank.seen = held[1][0]._tables.statistics()
+                super().__setitem__(key, held)
+
+        rank.held = Held()
+
+    check_shuffle()
+    client.run(watch)
+    got = faro.dask.shuffle(dask.dataframe.from_map(piece, range(8)), "k", npartitions=12)
+    assert got["a"].sum().compute() == 8 * rows * (8 * rows - 1) // 2
+    for seen in client.run(lambda dask_worker: dask_worker.plugins["faro"].seen).values():
+        assert seen["spilled_bytes"] > 0
+        assert seen["peak_bytes"] <= 2**30 / 5 / 3
+
+
+def test_a_worker_that_dies_in_the_exchange_is_survived(workers, tmp_path):
+    client = workers(3)
+    before = set(client.nthreads())
+    once = tmp_path / "died"
+
+    def die():
+        if not once.exists():
+            once.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    got = faro.dask.shuffle(with_hook(die), "k")
+    assert_same(got.compute().sort_index()[["k", "row"]], FRAME)
+    assert len(before - set(client.nthreads())) == 1
+
+
+def test_workers_that_keep_dying_are_an_error(workers):
+    workers(3)
+    with pytest.raises(faro.PeerLost):
+        faro.dask.shuffle(with_hook(lambda: os.kill(os.getpid(), signal.SIGKILL)), "k")
+    workers(3)
+    check_shuffle()
+
+
+def test_a_result_that_loses_a_worker_says_so(workers):
+    client = workers(3)
+    got = check_shuffle()
+    address, pid = min(client.run(os.getpid).items())
+    os.kill(pid, signal.SIGKILL)
+    eventually(lambda: address not in client.nthreads())
+    with pytest.raises(faro.PeerLost, match=f"lost with worker {address}.*call faro.dask again"):
+        got.compute()
+
+
+def test_a_result_survives_a_worker_that_retires(workers):
+    client = workers(3)
+    got = check_shuffle()
+    client.retire_workers([min(client.nthreads())], close_workers=False, remove=False)
+    # That worker stays, but takes no more tasks.
+    check_shuffle()
+    assert_same(got.compute().sort_index(), FRAME)
+    client.restart()
+
+
+def test_a_client_that_dies_frees_the_workers(workers, cluster, tmp_path):
+    client = workers(2)
+    check_shuffle()
+    gate = distributed.Event()
+    busy = min(client.nthreads())
+    program = f"""
+        import dask, dask.dataframe as dd, distributed, faro.dask, pandas as pd, time
+        dask.config.set({{"distributed.scheduler.locks.lease-timeout": "inf"}})
+        client = distributed.Client({cluster.scheduler_address!r})
+        frame = dd.from_pandas(pd.DataFrame({{"k": range(9)}}), 2).persist()
+        distributed.wait(frame)
+        name = {gate.name!r}
+        blocker = client.submit(lambda: distributed.Event(name).wait(), workers=[{busy!r}])
+        while not client.call_stack(blocker):
+            time.sleep(0.01)
+        faro.dask.shuffle(frame, "k")
+    """
+    with started(python(program)):
+        eventually(lambda: str(client.processing()).count("-exchange") == 2)
+    gate.set()
+    assert_nothing_is_left(client)
+    # Sooner than its lease would run out.
+    cluster.scheduler.extensions["semaphores"].leases["faro"].clear()
+    check_shuffle()
+
+
+def test_no_workers_is_an_error(workers):
+    workers(0)
+    with (
+        dask.config.set({"distributed.comm.timeouts.connect": "1s"}),
+        pytest.raises(faro.Timeout, match="no running worker for 1 s"),
+    ):
+        check_shuffle()
+
+
+def test_workers_may_be_threads_and_close_in_the_middle_of_a_call():
+    program = """
+        import threading, time
+        import dask.dataframe as dd, distributed, faro, pandas as pd
+
+        frame = dd.from_pandas(pd.DataFrame({"k": range(100)}), 4)
+        try:
+            faro.dask.shuffle(frame, "k")
+        except faro.InvalidArgument as error:
+            print(error)
+        options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": "CRITICAL"}
+        options["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+        client = distributed.Client(n_workers=2, processes=False, protocol="tcp", **options)
+        print(faro.dask.merge(frame, frame, on="k")["k"].sum().compute())
+
+        def call():
+            try:
+                faro.dask.shuffle(frame, "k")
+            except BaseException:
+                print("failed")
+
+        # One rank waits for another that never comes.
+        frame = frame.persist()
+        distributed.wait(frame)
+        first, second = client.cluster.workers.values()
+        second.state.nthreads = 0
+        thread = threading.Thread(target=call)
+        thread.start()
+        while not first.state.long_running:
+            time.sleep(0.01)
+        client.shutdown()
+        thread.join()
+    """
+    outcome = run_command(python(program))
+    assert outcome.stdout.splitlines() == [
+        "faro.dask needs a cluster: make a distributed.Client",
+        "4950",
+        "failed",
+    ], outcome.stderr
+    assert outcome.returncode == 0
