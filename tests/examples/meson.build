@@ -5,3 +5,4 @@ suites += {
     'depends': [faro_command, recover, terasort, word_count],
   },
 }
+pytest_suites += {'python-examples': {'folder': meson.current_source_dir()}}

@@ -1,0 +1,48 @@
+"""What the queries share: reading a rank's share of a table, and printing the answer."""
+
+import argparse
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import faro
+import polars as pl
+import pyarrow.parquet as pq
+
+# Each partition must fit in memory. With more data, use more.
+PARTITIONS = 64
+
+Scan = Callable[..., Iterator[pl.DataFrame]]
+
+
+def files(directory: Path, table: str) -> list[Path]:
+    """As tpchgen-cli writes them: one file, or with --parts a folder."""
+    found = sorted([*directory.glob(f"{table}.parquet"), *directory.glob(f"{table}/*.parquet")])
+    return found or sys.exit(f"{directory} has no {table}.parquet; tpchgen-cli makes it")
+
+
+def frames(shuffled: faro.ShuffledTable) -> Iterator[pl.DataFrame]:
+    """This rank's partitions, one at a time."""
+    for partition in shuffled:
+        yield pl.DataFrame(partition)
+        partition.release()
+
+
+def main(query: Callable[[faro.Communicator, Scan], pl.DataFrame]) -> None:
+    """Runs a query on every rank. Rank 0 prints its answer as CSV."""
+    parser = argparse.ArgumentParser(description=sys.modules["__main__"].__doc__)
+    parser.add_argument("directory", type=Path, help="the tables, as Parquet")
+    directory = parser.parse_args().directory
+
+    def scan(table: str, *columns: str) -> Iterator[pl.DataFrame]:
+        """This rank's share of the table's row groups, one at a time."""
+        parts = map(pq.ParquetFile, files(directory, table))
+        groups = [(part, group) for part in parts for group in range(part.num_row_groups)]
+        for part, group in groups[comm.rank :: comm.size]:
+            batch = pl.DataFrame(part.read_row_group(group, columns))
+            yield batch.cast({pl.selectors.decimal(): pl.Float64})
+
+    with faro.init() as comm:
+        answer = query(comm, scan)
+        if comm.rank == 0:
+            print(answer.write_csv(), end="")

@@ -1,0 +1,71 @@
+"""The Python examples, run as their README says."""
+
+import importlib.util
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
+import pytest
+from harness import DEADLINE, ROOT, faro_run, run_command
+
+EXAMPLES = ROOT / "examples"
+
+spec = importlib.util.spec_from_file_location("check", EXAMPLES / "tpch/check.py")
+check = importlib.util.module_from_spec(spec)
+spec.loader.exec_module(check)
+
+
+@pytest.fixture(scope="module")
+def tpch(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("tpch")
+    generate = [Path(sys.executable).with_name("tpchgen-cli"), "parquet", "-s0.1", "-o", directory]
+    others = ",".join(table for table in check.TABLES if table != "orders")
+    for tables in (["-T", others], ["-T", "orders", "--parts=2"]):
+        subprocess.run([*generate, *tables], check=True, timeout=DEADLINE)
+    return directory
+
+
+@pytest.mark.parametrize(("query", "ranks"), [(1, 1), (4, 2), (13, 3), (17, 2), (18, 2), (21, 2)])
+def test_tpch_equals_duckdb(tpch, query, ranks, monkeypatch):
+    # Little enough for query 21 to spill.
+    monkeypatch.setenv("FARO_MEMORY_LIMIT", "4MiB")
+    outcome = run_command([*faro_run(ranks), sys.executable, EXAMPLES / f"tpch/q{query}.py", tpch])
+    assert outcome.returncode == 0, outcome.stderr
+    wanted = check.expected(query, tpch)
+    assert len(wanted) > 1
+    assert check.difference(outcome.stdout, wanted) is None
+
+
+def test_the_check_sees_differences():
+    wanted = [("a", "b"), ("x", 1.5)]
+    assert check.difference("a,b\nx,1.50\n", wanted) is None
+    for answer in ("a,b\nx,1.5000001\n", "a,b\ny,1.5\n", "a,b\n", "a,b\nx,1.5\nx,1.5\n", "a\nx\n"):
+        assert check.difference(answer, wanted)
+
+
+@pytest.mark.parametrize("kind", ["parquet", "csv"])
+def test_repartition(tmp_path, kind):
+    rows = np.arange(3000)
+    table = pa.table({"city": [f"city {row % 41}" for row in rows], "row": rows})
+    files = [tmp_path / f"{at}.{kind}" for at in range(2)]
+    for file, piece in zip(files, (table[:1000], table[1000:]), strict=True):
+        if kind == "csv":
+            pyarrow.csv.write_csv(piece, file)
+        else:
+            pq.write_table(piece, file, row_group_size=400)
+    options = ["--by", "city", "--partitions", "5", "--to", tmp_path / "out", *files]
+    command = [sys.executable, EXAMPLES / "repartition.py", *options]
+    outcome = run_command([*faro_run(3), *command])
+    assert outcome.returncode == 0, outcome.stderr
+    assert ("100%" if kind == "parquet" else "1.00k rows") in outcome.stderr
+
+    pieces = [pq.read_table(file) for file in sorted((tmp_path / "out").iterdir())]
+    assert len(pieces) == 5
+    assert sum(len(piece["city"].unique()) for piece in pieces) == 41
+    assert pa.concat_tables(pieces).sort_by("row") == table
+    if kind == "csv":
+        assert "is not empty" in run_command(command).stderr
