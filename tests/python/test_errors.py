@@ -81,6 +81,7 @@ BAD_CALLS = {
     "dtype object": lambda comm: comm.allgather(np.array([None])),
     "is a dict": lambda comm: comm.allgather({}),
     "not an array": lambda comm: comm.allgather([[1], [2, 3]]),
+    "a masked array": lambda comm: comm.allgather(np.ma.masked_equal([1, 2], 2)),
     "is a scalar": lambda comm: comm.allgatherv(1),
     "a multiple of 2": lambda comm: comm.alltoall([1, 2, 3]),
     "has 1 entries": lambda comm: comm.alltoallv(ONES, [2]),

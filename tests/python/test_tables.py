@@ -162,6 +162,10 @@ def test_an_error_in_the_data_reaches_every_rank(move, data, raised, words):
         ({"by": "key", "partitions": 0}, "partitions"),
         ({"by": "key", "memory_limit": 0}, "memory_limit"),
         ({"by": "key", "owners": [1]}, "owners"),
+        ({"by": "key", "owners": []}, "owners is empty"),
+        ({"by": "\udc80"}, "UTF-8"),
+        ({"by": "key", "spill_dir": "/tmp\0x"}, "null byte"),
+        ({"by": "kye", "progress": 300}, "kye"),
         ({"by": "key", "spill_dir": 3}, "spill_dir is 3"),
     ],
 )

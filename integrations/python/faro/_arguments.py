@@ -62,9 +62,11 @@ def shuffle_terms(
         paths = b",".join(map(os.fsencode, directories or []))
     except TypeError:
         raise InvalidArgument(f"spill_dir is {spill_dir!r}, but must be a path or paths") from None
-    return (
-        integer("partitions", partitions, 0, SIZE_MAX),
-        None if memory_limit is None else byte_count("memory_limit", memory_limit),
-        paths,
-        [] if owners is None else integers("owners", owners),
-    )
+    if b"\0" in paths:
+        raise InvalidArgument(f"spill_dir is {spill_dir!r}, but a path cannot hold a null byte")
+    partitions = integer("partitions", partitions, 0, SIZE_MAX)
+    ranks = [] if owners is None else integers("owners", owners)
+    if owners is not None and not ranks:
+        raise InvalidArgument(f"owners is empty, but there are {partitions} partitions")
+    limit = None if memory_limit is None else byte_count("memory_limit", memory_limit)
+    return partitions, limit, paths, ranks

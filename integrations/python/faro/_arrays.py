@@ -13,6 +13,8 @@ Array = npt.NDArray[Any]
 
 def _view(name: str, value: Any) -> Array | None:
     if isinstance(value, np.ndarray):
+        if isinstance(value, np.ma.MaskedArray):
+            raise InvalidArgument(f"{name} is a masked array, whose mask would not travel")
         return np.asarray(value)
     if isinstance(value, np.generic):
         return None

@@ -28,8 +28,7 @@ class Member:
     def __init__(self) -> None:
         self._caller: threading.Thread | None = None
         _watch_for_uncaught_exceptions()
-        with _lock:
-            _members.add(self)
+        _members[id(self)] = self
 
     def abort(self, reason: object) -> None:
         """Makes every rank's current or next call raise `Aborted`, with this reason. Any thread."""
@@ -67,13 +66,12 @@ class Member:
             self._native.abort(summary(error))
 
 
-_members: "weakref.WeakSet[Member]" = weakref.WeakSet()
-_lock = threading.RLock()
+_members: "weakref.WeakValueDictionary[int, Member]" = weakref.WeakValueDictionary()
 
 
 def _all_members() -> list[Member]:
-    with _lock:
-        return list(_members)
+    # Unlike iteration, valuerefs() is safe while other threads add members.
+    return [member for ref in _members.valuerefs() if (member := ref()) is not None]
 
 
 @functools.cache

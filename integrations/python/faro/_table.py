@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from faro import _core
 from faro._arguments import Directory, Integers, shuffle_terms
 from faro._communicator import Communicator
-from faro._errors import Error, InvalidArgument
+from faro._errors import Error, InvalidArgument, printable
 from faro._member import Member
 from faro._progress import progress_bar
 from faro._shuffle import partition_id, together
@@ -164,8 +164,8 @@ def allgather_table(comm: Communicator, data: Data) -> Table:
 
 
 def _column_name(argument: str, name: object) -> str:
-    if not isinstance(name, str):
-        raise InvalidArgument(f"{argument} has {name!r}, but a column's name is a str")
+    if not isinstance(name, str) or name != printable(name):
+        raise InvalidArgument(f"{argument} has {name!r}, but a column's name is UTF-8 text")
     return name
 
 
