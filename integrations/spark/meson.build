@@ -25,9 +25,10 @@ spark_native = shared_module(
     # ours would ask for a newer glibc.
     '-static-libstdc++',
     '-Wl,--gc-sections,--exclude-libs,ALL',
-    # The other libraries lie beside this one once the jar is unpacked.
-    '-Wl,-rpath,$ORIGIN,-z,defs,-z,nodelete',
+    '-Wl,-z,defs,-z,nodelete',
   ],
+  # The other libraries lie beside this one once the jar is unpacked.
+  build_rpath: '$ORIGIN',
 )
 
 make_jar = [build_python, files('make_jar.py'), '--javac', javac, '--spark-jars', spark_jars]

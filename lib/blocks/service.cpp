@@ -11,11 +11,14 @@ namespace {
 /// Fits well within the 384 MiB that Spark leaves an executor beside its heap.
 constexpr std::size_t default_memory = 128 * MiB;
 
+/// More is of no use, and a limit meant for a rank's shuffles may be far more.
+constexpr std::size_t most_memory = 16 * GiB;
+
 /// A quarter of the slots serve, and the rest fetch.
 constexpr std::size_t slots_per_serving_slot = 4;
 
 std::size_t slot_count(const Settings& settings) {
-    const auto bytes = settings.memory_limit.value_or(default_memory);
+    const auto bytes = std::min(settings.memory_limit.value_or(default_memory), most_memory);
     if (bytes < slots_per_serving_slot * slot_bytes) {
         fail(ErrorCode::invalid_argument, "FARO_MEMORY_LIMIT is {}, but blocks need at least {}",
              format_bytes(bytes), format_bytes(slots_per_serving_slot * slot_bytes));

@@ -4,6 +4,12 @@ namespace faro::blocks {
 
 static_assert(Segment::first_region_bytes % slot_bytes == 0, "no slot may span two regions");
 
+Slots::Slots(std::size_t limit) : limit_(limit) {
+    for (std::size_t region = 0; Segment::region_start(region) < limit * slot_bytes; ++region) {
+        segment_.add_region(region);
+    }
+}
+
 std::uint64_t Slots::next_offset() {
     if (free_.empty()) {
         segment_.add_region(Segment::region_of(end_));

@@ -32,7 +32,8 @@ public:
         bool retired_ = false;
     };
 
-    explicit Slots(std::size_t limit) : limit_(limit) {}
+    /// Maps room for `limit` slots, so that a process that cannot have it learns so at once.
+    explicit Slots(std::size_t limit);
 
     [[nodiscard]] std::size_t limit() const noexcept { return limit_; }
     [[nodiscard]] bool exhausted() const noexcept { return taken_ >= limit_; }

@@ -10,6 +10,7 @@ import java.util.zip.CRC32;
 import org.apache.spark.Aggregator;
 import org.apache.spark.HashPartitioner;
 import org.apache.spark.Partitioner;
+import org.apache.spark.TaskContext;
 import org.apache.spark.api.java.JavaPairRDD;
 import org.apache.spark.api.java.JavaRDD;
 import org.apache.spark.api.java.JavaSparkContext;
@@ -17,6 +18,7 @@ import org.apache.spark.rdd.ShuffledRDD;
 import scala.Function1;
 import scala.Function2;
 import scala.Tuple2;
+import scala.jdk.javaapi.CollectionConverters;
 import scala.math.Ordering;
 import scala.reflect.ClassTag;
 
@@ -27,6 +29,8 @@ import scala.reflect.ClassTag;
 public final class Jobs {
     private static final int KEY_BYTES = 10;
 
+    private interface Adder<T> extends Function2<String, T, String>, Serializable {}
+
     private Jobs() {}
 
     static JavaRDD<Integer> tasks(JavaSparkContext spark, int count) {
@@ -34,29 +38,29 @@ public final class Jobs {
     }
 
     private static JavaPairRDD<String, Long> words(JavaSparkContext spark) {
-        return tasks(spark, 6).flatMapToPair(seed
-            -> new SplittableRandom(seed)
-                   .doubles(20_000)
-                   .mapToObj(draw -> new Tuple2<>("w" + (int) Math.pow(5000, draw), 1L))
-                   .iterator());
+        return tasks(spark, 6).flatMapToPair(seed -> {
+            var draws = new SplittableRandom(seed).doubles(20_000);
+            return draws.mapToObj(one -> new Tuple2<>("w" + (int) Math.pow(5000, one), 1L))
+                .iterator();
+        });
     }
 
-    /** Random keys of 10 bytes, as text, with random values. */
     static JavaPairRDD<String, byte[]> records(
         JavaSparkContext spark, int maps, int perMap, int valueBytes) {
         return tasks(spark, maps).flatMapToPair(seed -> {
             var random = new SplittableRandom(seed);
             return IntStream.range(0, perMap)
-                .mapToObj(unused -> {
-                    char[] key = new char[KEY_BYTES];
-                    for (int at = 0; at < KEY_BYTES; ++at)
-                        key[at] = (char) random.nextInt(' ', 127);
-                    byte[] value = new byte[valueBytes];
-                    random.nextBytes(value);
-                    return new Tuple2<>(new String(key), value);
-                })
+                .mapToObj(unused -> draw(random, valueBytes))
                 .iterator();
         });
+    }
+
+    private static Tuple2<String, byte[]> draw(SplittableRandom random, int valueBytes) {
+        char[] key = new char[KEY_BYTES];
+        for (int at = 0; at < KEY_BYTES; ++at) key[at] = (char) random.nextInt(' ', 127);
+        byte[] value = new byte[valueBytes];
+        random.nextBytes(value);
+        return new Tuple2<>(new String(key), value);
     }
 
     /** The count of records and a hash of them, which depends on their order if that is asked. */
@@ -94,22 +98,16 @@ public final class Jobs {
     }
 
     public static List<String> combineAndSort(JavaSparkContext spark) {
+        // A value and a combined one differ in type, so mixing them up cannot go unseen.
+        Function1<Long, String> first = (Function1<Long, String> & Serializable) String::valueOf;
+        Adder<Long> add = (sum, one) -> String.valueOf(Long.parseLong(sum) + one);
+        Adder<String> merge = (sum, more) -> add.apply(sum, Long.parseLong(more));
+        ClassTag<String> text = ClassTag.apply(String.class);
         List<String> all = new ArrayList<>();
         for (boolean onMappers : new boolean[] {false, true}) {
             var shuffled = new ShuffledRDD<String, Long, String>(
-                words(spark).rdd().map(
-                    (Function1<Tuple2<String, Long>, Tuple2<String, Long>> & Serializable) same
-                    -> same,
-                    ClassTag.apply(Tuple2.class)),
-                new HashPartitioner(3), ClassTag.apply(String.class), ClassTag.apply(Long.class),
-                ClassTag.apply(String.class));
-            // A value and a combined one differ in type, so mixing them up cannot go unseen.
-            shuffled.setAggregator(
-                new Aggregator<>((Function1<Long, String> & Serializable) String::valueOf,
-                    (Function2<String, Long, String> & Serializable) (sum, one)
-                        -> "" + (Long.parseLong(sum) + one),
-                    (Function2<String, String, String> & Serializable) (sum,
-                        more) -> "" + (Long.parseLong(sum) + Long.parseLong(more))));
+                words(spark).rdd(), new HashPartitioner(3), text, ClassTag.apply(Long.class), text);
+            shuffled.setAggregator(new Aggregator<>(first, add, merge));
             shuffled.setMapSideCombine(onMappers).setKeyOrdering(Ordering.String$.MODULE$);
             all.addAll(digests(shuffled.toJavaRDD(), true));
         }
@@ -123,18 +121,36 @@ public final class Jobs {
         return digests(records.repartitionAndSortWithinPartitions(new KeyRanges(reducers)), true);
     }
 
-    /** Each of `readers` tasks reads the one block of the one map output. */
-    public static List<String> oneBlock(JavaSparkContext spark, int mebibytes, int readers) {
-        var shuffled = records(spark, 1, mebibytes, 1 << 20).partitionBy(new HashPartitioner(1));
-        var all = shuffled;
-        for (int more = 1; more < readers; ++more)
-            all = all.union(shuffled.mapToPair(same -> same));
-        return digests(all, true);
+    /** Throws unless the result is in total order. Its digests add up to those of unshuffled(). */
+    public static List<String> checkedSort(
+        JavaSparkContext spark, int maps, int perMap, int valueBytes, int reducers) {
+        var ranges = new KeyRanges(reducers);
+        var sorted =
+            records(spark, maps, perMap, valueBytes).repartitionAndSortWithinPartitions(ranges);
+        return digests(sorted.mapPartitionsToPair(part -> {
+            String[] last = {""};
+            return CollectionConverters.asJava(CollectionConverters.asScala(part).map(record -> {
+                if (record._1().compareTo(last[0]) < 0
+                    || ranges.getPartition(record._1()) != TaskContext.getPartitionId()) {
+                    throw new AssertionError(record._1() + " is out of order");
+                }
+                last[0] = record._1();
+                return record;
+            }));
+        }),
+            false);
     }
 
-    /** What oneBlock() shuffles, with no shuffle. */
-    public static List<String> oneBlockUnshuffled(JavaSparkContext spark, int mebibytes) {
-        return digests(records(spark, 1, mebibytes, 1 << 20), true);
+    /** Two tasks both read the one block of the one map output. */
+    public static List<String> oneBlock(JavaSparkContext spark, int count, int valueBytes) {
+        var shuffled = records(spark, 1, count, valueBytes).partitionBy(new HashPartitioner(1));
+        // Two with one partitioner would be united in one task.
+        return digests(shuffled.union(shuffled.mapToPair(same -> same)), false);
+    }
+
+    public static List<String> unshuffled(
+        JavaSparkContext spark, int maps, int perMap, int valueBytes) {
+        return digests(records(spark, maps, perMap, valueBytes), false);
     }
 
     /** Even ranges of the keys. Spark's own come from a sample, which differs between runs. */

@@ -1,4 +1,4 @@
-"""The sizes at which other accelerated shuffles have crashed. They need 12 GB of disk."""
+"""The sizes at which other accelerated shuffles have crashed. They need 6 GB of disk."""
 
 import contextlib
 import os
@@ -7,21 +7,23 @@ from pathlib import Path
 
 import pytest
 from spark_cluster import session, statistics, with_faro
-from workloads import jobs
+from workloads import QUICK_START, jobs
 
 pytestmark = [
     pytest.mark.skipif(not os.environ.get("SPARK_LARGE"), reason="slow; set SPARK_LARGE=1"),
     pytest.mark.timeout(3600),
 ]
 MIB = 2**20
+# Mappers, records for each, and bytes in each: 3.6 GB and 2.3 GB.
+MANY, HUGE = (448, 2000, 4000), (1, 22_000, 100 * 1024)
 SETTINGS = {
     "spark.locality.wait": "0",
     "spark.serializer": "org.apache.spark.serializer.KryoSerializer",
     # With the heap all there from the start, any growth is native memory.
-    "spark.executor.extraJavaOptions": "-Xms1g -XX:+AlwaysPreTouch -XX:+UseSerialGC",
+    "spark.executor.extraJavaOptions": f"-Xms1g -XX:+AlwaysPreTouch {QUICK_START}",
 }
 # faro's buffers, UCX's pools, and the JVM's compiled code.
-ALLOWANCE = 256 * MIB
+ALLOWANCE = 160 * MIB
 
 
 def executors(folder):
@@ -61,27 +63,44 @@ def flat_memory(folder):
     assert len(growth) == 2 and max(growth) < ALLOWANCE
 
 
+def total(digests):
+    return [
+        sum(map(int, column)) for column in zip(*(one.split(":") for one in digests), strict=True)
+    ]
+
+
 @pytest.fixture(scope="module")
-def sorted_by_stock(folder):
-    with session(SETTINGS, "local[2]") as spark:
-        return list(jobs(spark).teraSort(spark._jsc, 448, 90_000, 224))
+def expected(folder):
+    with session({}, "local[2]") as spark:
+        return {size: total(jobs(spark).unshuffled(spark._jsc, *size)) for size in [MANY, HUGE]}
 
 
-@pytest.mark.parametrize("path", ["shm", "tcp", "ucx"])
-def test_448_mappers_and_224_reducers_sort_4_gb(folder, sorted_by_stock, path):
+@pytest.fixture(scope="module", params=["shm", "tcp", "ucx"])
+def path(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def spark(expected, path):
     with session(SETTINGS | with_faro(path)) as spark:
-        jobs(spark).teraSort(spark._jsc, 8, 90_000, 224)
-        with flat_memory(folder):
-            assert list(jobs(spark).teraSort(spark._jsc, 448, 90_000, 224)) == sorted_by_stock
-        print(numbers := statistics(spark))
-    assert numbers[f"{path}_bytes"] > 1.5e9
+        jobs(spark).checkedSort(spark._jsc, 4, 1000, 4000, 4)
+        yield spark
 
 
-@pytest.mark.parametrize("path", ["shm", "tcp", "ucx"])
-def test_one_block_past_2_gib(folder, path):
-    with session(SETTINGS | with_faro(path)) as spark:
-        expected = list(jobs(spark).oneBlockUnshuffled(spark._jsc, 2200))
-        with flat_memory(folder):
-            assert list(jobs(spark).oneBlock(spark._jsc, 2200, 2)) == 2 * expected
-        print(numbers := statistics(spark))
-    assert numbers["fetched_blocks"] == 1 and numbers[f"{path}_bytes"] > 2200 * MIB
+def test_one_block_past_2_gib(spark, folder, expected, path):
+    before = statistics(spark)
+    with flat_memory(folder):
+        digests = jobs(spark).oneBlock(spark._jsc, *HUGE[1:])
+    print(after := statistics(spark))
+    assert [total([one]) for one in digests] == 2 * [expected[HUGE]]
+    assert after["fetched_blocks"] == before["fetched_blocks"] + 1
+    assert after[f"{path}_bytes"] > before[f"{path}_bytes"] + 2**31
+
+
+def test_448_mappers_and_224_reducers(spark, folder, expected, path):
+    before = statistics(spark)
+    with flat_memory(folder):
+        digests = jobs(spark).checkedSort(spark._jsc, *MANY, 224)
+    print(after := statistics(spark))
+    assert total(digests) == expected[MANY]
+    assert after[f"{path}_bytes"] > before[f"{path}_bytes"] + 10**9
