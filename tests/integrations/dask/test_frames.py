@@ -12,6 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 from dask.dataframe.utils import clear_known_categories
+from faro.dask import _hash
 from faro.dask._frames import Shuffled, Side
 from faro.dask._placement import Keys, for_merge, for_shuffle
 from harness import run_threads
@@ -41,8 +42,8 @@ def exchange(pieces, meta=None, holders=(1, 0, 1, 0, 1), keep_index=True, **sett
 def assert_exchanged(outputs, frame):
     for at, got in enumerate(outputs):
         wanted = frame.take(np.flatnonzero(frame["row"] % 3 == at))
-        if isinstance(wanted.index, pd.MultiIndex):
-            wanted.index = wanted.index.remove_unused_levels()
+        for one in (got, wanted) if isinstance(wanted.index, pd.MultiIndex) else ():
+            one.index = one.index.remove_unused_levels()
         assert_same(got, wanted)
 
 
@@ -163,6 +164,17 @@ def test_rows_are_placed_as_by_dask(on, monkeypatch):
     (placed,) = for_shuffle(Keys(on), frame.iloc[:0], 7)(frame, 0)
     for at, wanted in enumerate(partitions(shuffled, scheduler="sync")):
         assert list(np.flatnonzero(placed == at)) == list(wanted["row"])
+
+
+@pytest.mark.parametrize("count", [1, 64, 127, 128, 40_000, 2**31 - 1])
+def test_the_quick_hash_is_dasks(count):
+    assert _hash._agrees()
+    bits = np.random.default_rng(count).integers(0, 2**64, 40_000, np.uint64)
+    keys = [bits, bits.view("i1")[::8], bits.view("f8"), bits.view("f4")[::2], bits % 2 == 0]
+    for some in (keys[:1], keys[2:3], keys):
+        with np.errstate(invalid="ignore"):
+            wanted = _hash.partitions_of([pd.Series(key.astype("f8")) for key in some], count)
+            assert np.array_equal(_hash.partitions_of_numbers(some, count), wanted)
 
 
 def objects(*values):

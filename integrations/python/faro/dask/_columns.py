@@ -59,14 +59,18 @@ class Bits:
         buffers = [None, pa.py_buffer(values.view(np.uint8))]
         return pa.Array.from_buffers(pa.binary(self.dtype.itemsize), len(values), buffers)
 
-    def decode(self, arrived: pa.ChunkedArray) -> npt.NDArray[Any]:
+    def decode(
+        self, arrived: pa.ChunkedArray, out: npt.NDArray[Any] | None = None
+    ) -> npt.NDArray[Any]:
         size = self.dtype.itemsize
         chunks = [
             np.frombuffer(chunk.buffers()[1], self.dtype, len(chunk), chunk.offset * size)
             for chunk in arrived.chunks
             if len(chunk)
         ]
-        return np.concatenate(chunks, dtype=self.dtype)
+        return np.concatenate(
+            chunks, out=np.empty(len(arrived), self.dtype) if out is None else out
+        )
 
 
 INT32 = Bits(np.dtype(np.int32))

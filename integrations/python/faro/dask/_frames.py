@@ -17,13 +17,18 @@ import pyarrow as pa
 from dask.dataframe.dispatch import concat
 from dask.dataframe.utils import UNKNOWN_CATEGORIES
 from distributed.protocol import pickle
+from pandas.api.internals import create_dataframe_from_blocks
 
 from faro._communicator import Communicator
 from faro._errors import InvalidArgument
 from faro._shuffle import Shuffle
 from faro._table import shuffle_table
 from faro.dask._columns import Bits, codec_for
-from faro.dask._placement import Partitions, Placement
+from faro.dask._hash import Partitions
+from faro.dask._placement import Placement
+
+# Columns of one dtype as the rows of an array, and their positions.
+Block = tuple[Any, list[int]]
 
 
 class Side:
@@ -36,6 +41,11 @@ class Side:
         self.dtypes = [field.dtype for field in self.fields(meta)]
         self.codecs = [codec_for(dtype) for dtype in self.dtypes]
         self.pickled = [at for at, codec in enumerate(self.codecs) if codec is None]
+        # Larger arrays get huge pages, and fresh small pages cost more than the copy that fills them.
+        self.blocks: dict[Bits, list[int]] = {}
+        for at, codec in enumerate(self.codecs[: len(meta.columns)]):
+            if isinstance(codec, Bits):
+                self.blocks.setdefault(codec, []).append(at)
         self.categorical = [
             at for at, dtype in enumerate(self.dtypes) if isinstance(dtype, pd.CategoricalDtype)
         ]
@@ -61,16 +71,20 @@ class Side:
             for field, dtype in zip(fields, self.dtypes, strict=True)
         )
 
-    def frame(self, arrays: list[Any], rows: int) -> pd.DataFrame:
+    def frame(self, arrays: dict[int, Any], blocks: list[Block], rows: int) -> pd.DataFrame:
+        """Each field is in `arrays`, by position, or in one of the blocks."""
         width = len(self.meta.columns)
-        # Without a dtype, pandas would look into objects for strings and times.
-        columns = [pd.Series(array, dtype=array.dtype, copy=False) for array in arrays[:width]]
-        frame = pd.DataFrame(dict(enumerate(columns)), pd.RangeIndex(rows), copy=False)
-        frame.columns = self.meta.columns
+        for at in (at for at in arrays if at < width):
+            # pandas keeps these in two dimensions.
+            stacked = isinstance(arrays[at].dtype, np.dtype | pd.DatetimeTZDtype | pd.PeriodDtype)
+            blocks = [*blocks, (arrays[at].reshape(1, rows) if stacked else arrays[at], [at])]
+        placed = [(values, np.array(positions, np.intp)) for values, positions in blocks]
+        frame = create_dataframe_from_blocks(placed, pd.RangeIndex(rows), self.meta.columns.copy())
         frame.attrs = self.meta.attrs
         levels = [
             pd.Index(array, dtype=array.dtype, copy=False, tupleize_cols=False)
-            for array in arrays[width:]
+            for at, array in arrays.items()
+            if at >= width
         ]
         if isinstance(self.meta.index, pd.MultiIndex):
             codes, distinct = zip(*(level.factorize() for level in levels), strict=True)
@@ -180,24 +194,31 @@ class Shuffled:
                 for run, stop in zip(runs, stops, strict=True)
             ]
 
-        arrays = []
+        blocks: list[Block] = []
+        for bits, positions in self._side.blocks.items():
+            blocks.append((np.empty((len(positions), len(sources)), bits.dtype), positions))
+            for column, at in zip(*blocks[-1], strict=True):
+                bits.decode(table[str(at)], column)
+        in_blocks = {at for _, positions in blocks for at in positions}
+        arrays = {}
         for at, codec in enumerate(self._side.codecs):
             if codec is None:
-                arrays.append(_joined([pickles[run.source][at] for run in runs]))
-            else:
+                arrays[at] = _joined([pickles[run.source][at] for run in runs])
+            elif at not in in_blocks:
                 values = codec.decode(table[str(at)])
                 union = self._unions.get(at)
-                arrays.append(values if union is None else union.categorical(values, runs))
-        return self._side.frame(arrays, len(sources)), runs
+                arrays[at] = values if union is None else union.categorical(values, runs)
+        return self._side.frame(arrays, blocks, len(sources)), runs
 
     def _empty(self) -> pd.DataFrame:
-        # Not the meta itself, which holds a placeholder where categories are unknown.
-        arrays = [_values(field) for field in self._side.fields(self._side.meta)]
+        meta = self._side.meta.copy()
+        if type(meta) is not pd.DataFrame or not self._unions:
+            return meta
+        # The meta holds a placeholder where categories are unknown.
+        arrays = dict(enumerate(map(_values, self._side.fields(meta))))
         for at, union in self._unions.items():
             arrays[at] = union.empty(arrays[at])
-        if type(self._side.meta) is not pd.DataFrame:
-            return self._side.meta.copy()
-        return self._side.frame(arrays, 0)
+        return self._side.frame(arrays, [], 0)
 
 
 class _Union:

@@ -13,13 +13,10 @@ from typing import Any
 
 import dask
 import numpy as np
-import numpy.typing as npt
 import pandas as pd
-from dask.dataframe.shuffle import partitioning_index
 
 from faro._errors import InvalidArgument
-
-Partitions = npt.NDArray[np.integer[Any]]
+from faro.dask._hash import Partitions, partitions_of, partitions_of_numbers
 
 # Takes an input partition and its number. Its rows are sent once for each array that comes back.
 Placement = Callable[[pd.DataFrame, int], Iterator[Partitions]]
@@ -76,9 +73,11 @@ class Hashed:
     count: int
 
     def __call__(self, frame: pd.DataFrame, source: int) -> Iterator[Partitions]:
-        keys = [cast(key) for cast, key in zip(self.casts, self.keys.of(frame), strict=True)]
-        table = pd.DataFrame(dict(enumerate(keys)), copy=False)
-        yield partitioning_index(table, self.count).to_numpy()
+        keys = list(zip(self.casts, self.keys.of(frame), strict=True))
+        if all(cast is _as_float and _is_plain_number(key.dtype) for cast, key in keys):
+            yield partitions_of_numbers([key.to_numpy() for _, key in keys], self.count)
+        else:
+            yield partitions_of([cast(key) for cast, key in keys], self.count)
 
 
 @dataclass(frozen=True)
@@ -133,6 +132,10 @@ def _values_dtype(dtype: Any) -> Any:
 
 def _is_number(dtype: Any) -> bool:
     return bool(pd.api.types.is_numeric_dtype(_values_dtype(dtype)))
+
+
+def _is_plain_number(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
 
 
 def _as_it_is(key: pd.Series) -> pd.Series:
