@@ -17,7 +17,7 @@
 namespace faro {
 namespace {
 
-/// Events are held back until there are this many bytes of them, or for this long.
+/// An event writes out those held back if they are this many bytes, or the last write this old.
 constexpr std::size_t most_held_bytes = 64 * 1024;
 constexpr Duration longest_hold = 1s;
 
@@ -58,7 +58,9 @@ void pop_range() {}
 
 /// "run.json" becomes "run.rank3.json", and "run.rank3.2.json" if this process starts faro again.
 std::string file_for(std::filesystem::path path, int rank) {
-    if (std::error_code error; is_directory(path, error)) path /= "faro.json";
+    if (std::error_code error; !path.has_filename() || is_directory(path, error)) {
+        path /= "faro.json";
+    }
     const auto extension = path.has_extension() ? path.extension().string() : ".json";
     auto name = fmt::format("{}.rank{}", path.replace_extension().string(), rank);
 
@@ -113,7 +115,14 @@ void Trace::record(char phase, const char* name, const char* label, std::uint64_
     if (name != nullptr) fmt::format_to(out, FMT_COMPILE(R"(,"name":"{}")"), name);
     if (label != nullptr) fmt::format_to(out, FMT_COMPILE(R"(,"args":{{"{}":{}}})"), label, value);
     events_ += '}';
-    if (events_.size() >= most_held_bytes || now >= next_write_) write_out();
+
+    // If the file shows this thread in a call, it must show the call's end too. Or a rank that then
+    // hangs in its own code would seem to hang in faro.
+    thread_local int depth = 0;
+    thread_local std::size_t end_before_call = 0;
+    if (phase == 'B' && depth++ == 0) end_before_call = end_;
+    const bool shown_open = phase == 'E' && --depth == 0 && end_ != end_before_call;
+    if (shown_open || events_.size() >= most_held_bytes || now >= next_write_) write_out();
 }
 
 void Trace::flush() noexcept {

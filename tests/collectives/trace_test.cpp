@@ -77,6 +77,22 @@ TEST(Trace, OfAKilledRankEndsWithTheCallThatHung) {
     EXPECT_THAT(threads_in(file), ElementsAre("barrier()allgatherv("));
 }
 
+TEST(Trace, NeverShowsARankInACallThatItHasLeft) {
+    const TemporaryDirectory directory;
+    const auto file = directory.path() + "/run.rank0.json";
+    run_ranks(traced(directory.path() + "/run"), [&](Communicator& comm) {
+        if (comm.rank() == 1) {
+            EXPECT_TRUE(eventually([&] {
+                return run({"grep", "-q", "barrier", file}).status == 0;
+            }));
+        }
+        comm.barrier();
+        if (comm.rank() == 0) {
+            EXPECT_THAT(threads_in(file), ElementsAre("barrier()"));
+        }
+    });
+}
+
 TEST(Trace, ASecondStartKeepsTheFirstFile) {
     const TemporaryDirectory directory;
     run_processes(traced(directory.path(), 1), [](Process& self) {
@@ -89,9 +105,9 @@ TEST(Trace, ASecondStartKeepsTheFirstFile) {
 
 TEST(Trace, ABadPathFailsStartUpOnEveryRank) {
     run_processes({}, [](Process& self) {
-        const auto options = Options{}.set("trace", self.rank() == 1 ? "/no/such/run.json" : "");
+        const auto options = Options{}.set("trace", self.rank() == 1 ? "/no/such/" : "");
         EXPECT_THAT(error_of([&] { std::ignore = join(self, options); }),
-                    Is(ErrorCode::system, "/no/such/run.rank1.json .FARO_TRACE", 1));
+                    Is(ErrorCode::system, "/no/such/faro.rank1.json .FARO_TRACE", 1));
     });
 }
 
