@@ -7,6 +7,7 @@
 #include <gmock/gmock.h>
 
 #include <array>
+#include <filesystem>
 #include <span>
 #include <thread>
 
@@ -215,6 +216,40 @@ TEST(C, Shuffle) {
         }
         EXPECT_FAILS(faro_shuffle_finish(shuffle), FARO_ABORTED, "bad input");
         faro_shuffle_destroy(shuffle);
+    });
+}
+
+TEST(C, AReadThatFailedDoesNotPassForTheEnd) {
+    const TemporaryDirectory directory;
+    run_processes({.size = 1}, [&](Process&) {
+        faro_comm* comm = nullptr;
+        faro_shuffle* shuffle = nullptr;
+        faro_records* records = nullptr;
+        EXPECT_OK(faro_comm_for_threads(1, nullptr, &comm));
+        EXPECT_OK(
+            faro_shuffle_create(comm, 1, 256 << 10, directory.path().c_str(), nullptr, &shuffle));
+        const std::string record(1000, 'x');
+        for (int count = 0; count < 2000; ++count) {
+            EXPECT_OK(faro_shuffle_insert(shuffle, 0, record.data(), record.size()));
+        }
+        EXPECT_OK(faro_shuffle_finish(shuffle));
+        EXPECT_OK(faro_shuffle_read(shuffle, 0, &records));
+        const void* data = nullptr;
+        std::size_t bytes = 0;
+        int source = 0;
+        const auto next = [&] { return faro_records_next(records, &data, &bytes, &source); };
+        EXPECT_OK(next());
+        for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+            std::error_code gone;
+            if (read_symlink(entry, gone).string().starts_with(directory.path() + "/")) {
+                resize_file(entry, 0);
+            }
+        }
+        while (next() == FARO_OK && source >= 0) continue;
+        EXPECT_EQ(next(), FARO_SYSTEM) << faro_last_error();
+        faro_records_destroy(records);
+        faro_shuffle_destroy(shuffle);
+        faro_comm_destroy(comm);
     });
 }
 
