@@ -182,8 +182,6 @@ int faro::doctor_command(const DoctorArguments& arguments) {
     Findings findings;
     Chart settings_chart("settings", findings);
     weed_settings(settings_chart);
-    // Each link's job would write over the last one's trace.
-    unsetenv("FARO_TRACE");
     Patient patient{Settings::load(), probe_machine()};
     patient.processors = allowed_processors().size();
 

@@ -61,7 +61,7 @@ protected:
 };
 
 TEST_F(Doctor, PassesAHealthyHostAndItsLocalLinks) {
-    const auto result = apart("faro run -n 3 --bind none faro doctor");
+    const auto result = apart("FARO_TRACE=run.json faro run -n 3 --bind none faro doctor");
     EXPECT_EQ(result.status, 0) << result;
     EXPECT_THAT(result.out, StartsWith("localhost: ranks 0-2\n"));
     EXPECT_THAT(result.out, ContainsRegex("WARN +interfaces +only loopback.*\n +remedy: bring"));
@@ -75,13 +75,14 @@ TEST_F(Doctor, FindsSettingsThatMakeNoSense) {
     const auto result = apart(
         "FARO_TIMEOUT=$'so\\e\"on\\xff' FARO_LOG=loud FARO_TRANSPORT=tcp FARO_TRANSPORTS=shm "
         "FARO_PEER_TIMEOUT=5ms FARO_MEMORY_LIMIT=256 FARO_TOKEN=hunter2 "
-        "UCX_NET_DEVICES=lo,mlx5_9:1 "
+        "UCX_NET_DEVICES=lo,mlx5_9:1 FARO_TRACE=absent/run.json "
         "FARO_INTERFACE=eth7 faro doctor --json");
     const auto report = parse(result);
-    EXPECT_EQ(report["failures"], 3);
+    EXPECT_EQ(report["failures"], 4);
     for (const auto* expected :
-         {"failure: FARO_TIMEOUT is \"so", "failure: FARO_LOG", "did you mean FARO_TRANSPORTS?",
-          "no path between hosts", "FARO_PEER_TIMEOUT is 5 ms", "add a unit", "short enough",
+         {"failure: FARO_TRACE cannot be written in absent", "failure: FARO_TIMEOUT is \"so",
+          "failure: FARO_LOG", "did you mean FARO_TRANSPORTS?", "no path between hosts",
+          "FARO_PEER_TIMEOUT is 5 ms", "add a unit", "short enough",
           "names mlx5_9:1, which is absent"}) {
         EXPECT_THAT(findings(report, "settings"), HasSubstr(expected));
     }

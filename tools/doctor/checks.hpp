@@ -49,6 +49,7 @@ struct Patient {
 };
 
 /// Finds the FARO_ variables that are bad or unknown, and unsets them so that the rest can go on.
+/// FARO_TRACE goes in any case.
 void weed_settings(Chart& chart);
 
 void check_settings(const Patient& patient, Chart& chart);

@@ -2,6 +2,7 @@
 #include "lib/base/address.hpp"
 #include "lib/base/spelling.hpp"
 #include "lib/base/units.hpp"
+#include "lib/memory/spill_file.hpp"
 #include "lib/topology/drivers.hpp"
 #include "lib/topology/site.hpp"
 #include "tools/doctor/checks.hpp"
@@ -10,6 +11,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <filesystem>
 #include <sstream>
 
 namespace faro::doctor {
@@ -105,9 +107,23 @@ void check_gpu_variables(const Patient& patient, Chart& chart) {
     }
 }
 
+void check_trace(const std::string& trace, Chart& chart) {
+    std::filesystem::path directory(trace);
+    if (std::error_code absent; !is_directory(directory, absent)) {
+        directory = directory.has_parent_path() ? directory.parent_path() : ".";
+    }
+    if (const auto why = why_unwritable(directory); !why.empty()) {
+        chart.fail(fmt::format("FARO_TRACE cannot be written in {}: {}", directory.string(), why),
+                   "make that directory and allow writing there, or name another");
+    }
+}
+
 }  // namespace
 
 void weed_settings(Chart& chart) {
+    if (const auto trace = environment("FARO_TRACE")) check_trace(*trace, chart);
+    // Each link's job would leave a trace.
+    unsetenv("FARO_TRACE");
     std::vector<std::string> names;
     for (char** entry = environ; *entry != nullptr; ++entry) {
         const std::string_view text(*entry);
