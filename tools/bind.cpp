@@ -94,15 +94,46 @@ pid_t find_launcher(const std::string& variable) {
     }
 }
 
+/// What the host's ranks claim, as far as this one can tell.
+struct Outlook {
+    Binding binding;
+    /// The launcher has bound the ranks, each to cores that only it knows.
+    bool bound_already = false;
+};
+
 /// Cores that the launcher gave this rank, rather than all ranks, must not be split again.
-bool launcher_has_bound(const LocalSeat& seat, const Hardware& hardware, const Claim& own) {
-    if (seat.size == 1) return false;
-    const auto usable = [&](const Processors& allowed) {
-        auto part = hardware;
-        restrict_cores(part, allowed);
-        return processors_of(part.cores).size();
-    };
-    return usable(own.processors) < usable(allowed_processors(find_launcher(seat.variable)));
+Outlook survey(const LocalSeat& seat, const Hardware& hardware, const Claim& own) {
+    Binding binding(hardware, own, seat.size);
+    if (seat.size == 1) return {binding};
+    auto launcher = own;
+    launcher.processors = allowed_processors(find_launcher(seat.variable));
+    const Binding whole(hardware, launcher, seat.size);
+    const auto mine = processors_of(binding.hardware.cores);
+    if (mine.size() >= processors_of(whole.hardware.cores).size()) return {binding};
+    // `faro run` binds by the same rules, so it is known where the others are.
+    if (seat.variable == "FARO_RANK" && whole.claims[seat.rank].processors == mine) return {whole};
+
+    binding.why_unbound =
+        "the ranks keep the cores that their launcher bound them to; turn its binding off to let "
+        "faro choose";
+    // No rank knows where the others are, yet no two may pick the same GPU.
+    for (auto& claim : binding.claims) {
+        claim.processors = binding.gpus.empty() ? own.processors : Processors{};
+    }
+    return {binding, true};
+}
+
+/// Whether the rank's share of its nearest ports rests on a guess at who else is near them. A wrong
+/// one would leave ports idle. The job's start-up knows, and divides them if they are left to it.
+bool guesses_at_ports(const Outlook& outlook, int rank, const Placement& placement,
+                      const NicWishes& wishes) {
+    const auto& [hardware, gpus, claims, why_unbound] = outlook.binding;
+    auto claim = claims[rank];
+    // Each rank may have been given GPUs of its own, as by `srun --gpus-per-task`.
+    const bool own_gpus = claim.visible_gpus && gpus.size() < claims.size();
+    if (!(gpus.empty() ? outlook.bound_already : own_gpus)) return false;
+    if (placement.gpu) claim.chosen_gpu = placement.gpu->bus_id;
+    return place(hardware, {&claim, 1}, wishes).front().nics != placement.nics;
 }
 
 void say(std::string_view text) {
@@ -119,17 +150,10 @@ int bind_command(std::vector<std::string> program) {
     }
     const auto own = own_claim();
     const auto hardware = host_hardware();
-    Binding binding(hardware, own, seat.size);
-    if (launcher_has_bound(seat, hardware, own)) {
-        binding.why_unbound =
-            "the ranks keep the cores that their launcher bound them to; turn its binding off to "
-            "let faro choose";
-        // No rank knows where the others are, yet no two may pick the same GPU.
-        for (auto& claim : binding.claims) {
-            claim.processors = binding.gpus.empty() ? own.processors : Processors{};
-        }
-    }
-    const auto placement = place(hardware, binding.claims, nic_wishes(settings)).at(seat.rank);
+    const auto wishes = nic_wishes(settings);
+    const auto outlook = survey(seat, hardware, own);
+    const auto& binding = outlook.binding;
+    const auto placement = place(hardware, binding.claims, wishes).at(seat.rank);
     if (!binding.why_unbound.empty()) {
         if (seat.rank == 0) say(binding.why_unbound);
     } else if (!bind_to(placement.processors)) {
@@ -141,11 +165,16 @@ int bind_command(std::vector<std::string> program) {
         setenv("CUDA_VISIBLE_DEVICES", placement.gpu->word.c_str(), 1);
         if (!own.visible_gpus) setenv("CUDA_DEVICE_ORDER", "PCI_BUS_ID", 1);
     }
-    export_nics(placement);
+    auto nics = placement.nics.empty() ? "none" : join_texts(placement.nics, ",");
+    if (guesses_at_ports(outlook, seat.rank, placement, wishes)) {
+        nics = "left to the job's start-up";
+    } else {
+        export_nics(placement);
+    }
     Log(settings.log, -1)
         .info("local rank {} of {}: processors {}, GPU {}, NIC {}", seat.rank, seat.size,
               name_processors(allowed_processors()), placement.gpu ? placement.gpu->word : "none",
-              placement.nics.empty() ? "none" : join_texts(placement.nics, ","));
+              nics);
 
     std::vector<char*> argv(program.size() + 1);
     for (std::size_t at = 0; at < program.size(); ++at) argv[at] = program[at].data();

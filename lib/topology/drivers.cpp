@@ -1,5 +1,6 @@
 #include "lib/topology/drivers.hpp"
 
+#include "lib/topology/placement.hpp"
 #include "lib/topology/system_file.hpp"
 
 #include <dlfcn.h>
@@ -82,6 +83,13 @@ std::vector<Gpu> driver_gpus(const std::string& root) {
         gpus.push_back({lowercase(bus_id), field_of(text, "GPU UUID:"), field_of(text, "Model:")});
     }
     return gpus;
+}
+
+std::string only_gpu(const std::optional<std::string>& visible, const std::string& root) {
+    Hardware hardware;
+    hardware.gpus = driver_gpus(root);
+    const auto shown = visible_gpus(hardware, visible, hardware.notes);
+    return hardware.gpus.size() == 1 && shown.size() == 1 ? shown.front().bus_id : "";
 }
 
 std::string current_gpu() {

@@ -3,6 +3,8 @@
 
 #include "lib/topology/hardware.hpp"
 
+#include <optional>
+
 namespace faro {
 
 /// Every port of every RDMA device, up or not. `root` holds sys, proc and dev.
@@ -19,6 +21,10 @@ namespace faro {
 
 /// The NVIDIA GPUs that this process may open, in PCI order.
 [[nodiscard]] std::vector<Gpu> driver_gpus(const std::string& root = {});
+
+/// The bus id of the GPU, if this process may open just one and CUDA_VISIBLE_DEVICES shows it.
+[[nodiscard]] std::string only_gpu(const std::optional<std::string>& visible,
+                                   const std::string& root = {});
 
 /// The bus id of the GPU that the calling thread has made current. Empty if it has not.
 [[nodiscard]] std::string current_gpu();

@@ -63,7 +63,8 @@ const std::string& key_of(const Gpu& gpu) {
 /// The GPUs that a rank could take. If that leaves no choice, it says why in the placement.
 std::vector<Gpu> gpu_choices(const Hardware& hardware, const Claim& claim, Placement& placement) {
     auto gpus = visible_gpus(hardware, claim.visible_gpus, placement.notes);
-    if (!claim.chosen_gpu.empty()) {
+    const bool had_no_choice = gpus.size() == 1 && gpus.front().bus_id == claim.chosen_gpu;
+    if (!claim.chosen_gpu.empty() && !had_no_choice) {
         placement.why_gpu = "the program had chosen it";
         const auto found = std::ranges::find(gpus, claim.chosen_gpu, &Gpu::bus_id);
         return {found != gpus.end() ? *found : Gpu{.bus_id = claim.chosen_gpu}};

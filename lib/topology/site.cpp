@@ -17,7 +17,8 @@ Claim own_claim() {
 void put_claim(Writer& writer, const Claim& claim) {
     writer.put_list(claim.processors).put<std::uint8_t>(claim.visible_gpus ? 1 : 0);
     if (claim.visible_gpus) writer.put_text(*claim.visible_gpus);
-    writer.put_text(claim.chosen_gpu);
+    // Ranks that each have a container or a device cgroup with one GPU all call theirs 0.
+    writer.put_text(claim.chosen_gpu.empty() ? only_gpu(claim.visible_gpus) : claim.chosen_gpu);
 }
 
 Claim get_claim(Reader& reader) {

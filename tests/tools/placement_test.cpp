@@ -113,13 +113,34 @@ TEST_F(Placed, BindSplitsCoresOnceAndSaysWhenItCannot) {
     const auto split = places(cores, "none", faro + " bind");
     EXPECT_EQ(split.out, expected);
     EXPECT_EQ(split.err, "");
-    const auto kept = places(cores, "auto", "timeout 60 " + faro + " bind");
+    const auto twice = places(cores, "auto", "timeout 60 " + faro + " bind");
+    EXPECT_EQ(twice.out, expected);
+    EXPECT_EQ(twice.err, "");
+    const auto kept = places(cores, "auto",
+                             R"(sh -c 'export LOCAL_RANK=$FARO_RANK LOCAL_WORLD_SIZE=$FARO_SIZE; )"
+                             R"(exec env -u FARO_RANK "$@"' sh timeout 60 )" +
+                                 faro + " bind");
     EXPECT_EQ(kept.out, expected);
     EXPECT_THAT(kept.err, HasSubstr("keep the cores that their launcher bound them to"));
     const auto crowded = places(cores + 1, "none", faro + " bind");
     EXPECT_EQ(crowded.out, places(cores + 1, "none", "").out);
     EXPECT_EQ(crowded.err, fmt::format("faro bind: {} ranks share {} cores, so none is bound\n",
                                        cores + 1, cores));
+}
+
+TEST_F(Placed, BindLeavesToStartUpThePortsThatItWouldGuessAt) {
+    const auto devices = [&](const Blueprint& blueprint, const std::string& prefix) {
+        return shell(fmt::format("LOCAL_RANK=1 LOCAL_WORLD_SIZE=4 {} {} bind sh -c '{}'; true",
+                                 prefix, faro, show_devices),
+                     {.environment = pretend(blueprint)})
+            .out;
+    };
+    EXPECT_EQ(devices({1, 1, {{0, 2, 2}, {0, 2, 2}}}, "CUDA_VISIBLE_DEVICES=1"), "1\n");
+    EXPECT_EQ(devices({1, 1, {{0, 1, 1}, {0, 1, 1}}}, "CUDA_VISIBLE_DEVICES=1"), "1 mlx5_1:1\n");
+    if (allowed.size() < 2 || allowed[1] > 7) GTEST_SKIP() << "needs two of the first processors";
+    const auto bound = fmt::format("taskset -c {}", allowed.front());
+    EXPECT_EQ(devices({1, 1, {{0, 0, 2}}}, bound), "\n");
+    EXPECT_EQ(devices({1, 1, {{0, 0, 1}}}, bound), "mlx5_0:1\n");
 }
 
 TEST_F(Placed, BindExplainsWhatItCannotDo) {

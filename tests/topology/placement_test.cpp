@@ -261,6 +261,22 @@ TEST(Placement, IsFairOnRandomMachines) {
     }
 }
 
+TEST(Placement, RanksWhoseGpusAreWithheldFromEachOtherLeaveNoPortIdle) {
+    std::vector<Claim> claims(8);
+    for (int rank = 0; rank < 8; ++rank) claims[rank] = {{}, "0", Blueprint::bus_id(rank)};
+    const auto whole = build(eight_gpus);
+    std::map<std::string, int> load;
+    for (int rank = 0; rank < 8; ++rank) {
+        auto seen = whole;
+        seen.gpus = {whole.gpus[rank]};
+        const auto placement = place(seen, claims, {}).at(rank);
+        EXPECT_EQ(placement.why_gpu, "CUDA_VISIBLE_DEVICES shows no other");
+        for (const auto& port : placement.nics) ++load[port];
+    }
+    EXPECT_EQ(load.size(), 8U);
+    EXPECT_THAT(load, testing::Each(testing::Pair(testing::_, 2)));
+}
+
 TEST(Drivers, ListPortsAndTheGpusThatCanBeOpened) {
     const TemporaryDirectory root;
     const auto write = [&](const std::string& name, const std::string& text) {
@@ -289,10 +305,13 @@ TEST(Drivers, ListPortsAndTheGpusThatCanBeOpened) {
                           Blueprint::uuid(gpu), 3 - gpu));
     }
     EXPECT_EQ(driver_gpus(root.path()).size(), 2U);
+    EXPECT_EQ(only_gpu("0", root.path()), "");
     write("dev/nvidiactl", "");
     write("dev/nvidia2", "");
     EXPECT_THAT(driver_gpus(root.path()),
                 ElementsAre(testing::Field(&Gpu::uuid, Blueprint::uuid(1))));
+    EXPECT_EQ(only_gpu("0", root.path()), Blueprint::bus_id(1));
+    EXPECT_EQ(only_gpu("", root.path()), "");
 }
 
 }  // namespace
