@@ -161,8 +161,17 @@ def test_in_place():
         both += 10 * comm.rank
         comm.alltoallv(both, [1, 1], out=both)
         assert (both == np.array([[3], [13]]) + 2 * comm.rank).all()
+        assert (comm.alltoall(both, out=both) == np.array([[3], [5]]) + 10 * comm.rank).all()
 
     run_threads(2, body)
+
+
+def test_fields_out_of_order_and_dtypes_that_differ_only_in_name():
+    def body(comm):
+        rows = np.array([(comm.rank, 0.5)], np.dtype("i8,f8", align=comm.rank == 1))
+        return comm.allgatherv(rows[["f1", "f0"]])[0].tolist()
+
+    assert run_processes(2, body) == [[(0.5, 0), (0.5, 1)]] * 2
 
 
 def test_groups():

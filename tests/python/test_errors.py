@@ -55,7 +55,7 @@ def test_what_is_too_long_to_name_is_still_a_mismatch():
     def body(comm):
         records = [np.zeros(2, [("a", "i4"), (name, "f4")]) for name in "bc"]
         text = mismatch_of(comm, CALLS["allgatherv"], *records)
-        assert str(records[comm.rank].dtype) in text and "fingerprint" in text
+        assert f"{'bc'[comm.rank]}: float32 at 4" in text and "fingerprint" in text
         deep = [np.zeros((1,) * 20 + last) for last in ((2, 3), (3, 2))]
         assert str(deep[comm.rank].shape) in mismatch_of(comm, CALLS["allgather"], *deep)
 

@@ -127,11 +127,24 @@ def test_exit_with_everything_open():
             threading.Thread(target=wait, args=[call[0].barrier], daemon=True).start()
             sys.modules[f"kept{len(call)}"] = call
 
+        # These are in Python code that faro has called.
+        def idle():
+            while True:
+                time.sleep(0.001)
+                yield
+
+        for call in (
+            lambda: faro.init(allgather=lambda mine: any(idle()), rank=0, size=2),
+            lambda alone=faro.for_threads(1)[0]: faro.allgather_table(alone, idle()),
+        ):
+            threading.Thread(target=call, daemon=True).start()
+
         class SlowToGo:
             def __del__(self, sleep=time.sleep):
                 sleep(0.2)
 
-        slow = SlowToGo()
+        sys.modules["slow"] = SlowToGo()
+        time.sleep(0.1)
         comm.barrier()
     """
     done = run_command([*faro_run(2), *python(program)], deadline=25)

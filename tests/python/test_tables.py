@@ -146,8 +146,7 @@ def test_an_error_in_the_data_reaches_every_rank(move, data, raised, words):
     def body(comm):
         with pytest.raises(raised if comm.rank else faro.Error, match=words):
             move(comm, data() if comm.rank else rows_of(0))
-        if move is not faro.allgather_table:
-            assert comm.allreduce(1) == 2
+        assert comm.allreduce(1) == 2
 
     run_threads(2, body)
 

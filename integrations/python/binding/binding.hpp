@@ -40,6 +40,9 @@ public:
     ~Reacquired();
 };
 
+/// The one way to run Python code, which is safe on a daemon thread while the interpreter ends.
+nb::object call_python(nb::handle function, const nb::tuple& arguments);
+
 /// Carries a Python exception through faro, which shows its text to the other ranks.
 struct Raised : std::runtime_error {
     explicit Raised(nb::python_error&& cause);

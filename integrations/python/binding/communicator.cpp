@@ -44,7 +44,8 @@ Comm from_allgather(const nb::callable& allgather, int rank, int size, const Set
     const auto exchange = [&](const std::string& mine) {
         return with_gil([&] {
             std::vector<std::string> blobs;
-            for (const auto blob : allgather(nb::bytes(mine.data(), mine.size()))) {
+            const auto arguments = nb::make_tuple(nb::bytes(mine.data(), mine.size()));
+            for (const auto blob : call_python(allgather, arguments)) {
                 blobs.push_back(text_of(nb::cast<nb::bytes>(blob)));
             }
             return blobs;

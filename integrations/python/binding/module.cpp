@@ -16,20 +16,26 @@ constexpr std::chrono::milliseconds signal_interval{50};
 thread_local Released* innermost = nullptr;
 
 /// During its shutdown, Python before 3.14 ends a thread that asks for the GIL by unwinding its
-/// stack, which aborts the process at the first noexcept frame. Here the thread stops instead.
-[[gnu::noinline]] void take_gil(PyThreadState* state) {
+/// stack. That would run destructors without the GIL, and abort the process at a noexcept frame or
+/// a catch (...). So C calls that may ask for it go through here, where the thread stops instead.
+template <class F>
+[[gnu::noinline]] void stopping_at_shutdown(F call) {
     struct Stop {
         bool unwinding = true;
         ~Stop() {
             while (unwinding) pause();
         }
     } stop;
-    PyEval_RestoreThread(state);
+    call();
     stop.unwinding = false;
 }
 
-nb::module_ errors() {
-    return nb::module_::import_("faro._errors");
+void take_gil(PyThreadState* state) {
+    stopping_at_shutdown([=] { PyEval_RestoreThread(state); });
+}
+
+nb::object from_errors(const char* name) {
+    return nb::module_::import_("faro._errors").attr(name);
 }
 
 void translate(const std::exception_ptr& thrown, void* /*payload*/) {
@@ -38,8 +44,9 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
     } catch (Raised& raised) {
         raised.error.restore();
     } catch (const Error& error) {
-        const auto made = errors().attr("from_core")(static_cast<int>(error.code()),
-                                                     nb::bytes(error.what()), error.peer());
+        const auto made = call_python(
+            from_errors("from_core"),
+            nb::make_tuple(static_cast<int>(error.code()), nb::bytes(error.what()), error.peer()));
         PyErr_SetObject(made.type().ptr(), made.ptr());
     }
 }
@@ -62,8 +69,16 @@ Reacquired::~Reacquired() {
     PyEval_SaveThread();
 }
 
+nb::object call_python(nb::handle function, const nb::tuple& arguments) {
+    PyObject* result = nullptr;
+    stopping_at_shutdown([&] { result = PyObject_CallObject(function.ptr(), arguments.ptr()); });
+    if (result == nullptr) throw nb::python_error();
+    return nb::steal(result);
+}
+
 Raised::Raised(nb::python_error&& cause)
-    : std::runtime_error(nb::str(errors().attr("summary")(cause.value())).c_str()),
+    : std::runtime_error(
+          nb::str(call_python(from_errors("summary"), nb::make_tuple(cause.value()))).c_str()),
       error(std::move(cause)) {}
 
 void check_signals() {

@@ -65,7 +65,7 @@ void insert_stream(const Handle<TableShuffle>& self, nb::handle capsule) {
 Table gather_streams(const Handle<Communicator>& comm, const nb::callable& next) {
     const auto next_stream = [&](ArrowArrayStream* stream) {
         return with_gil([&] {
-            const auto capsule = next();
+            const auto capsule = call_python(next, nb::make_tuple());
             if (!capsule.is_none()) *stream = take_stream(capsule);
             return !capsule.is_none();
         });

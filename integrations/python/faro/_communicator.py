@@ -125,6 +125,8 @@ class Communicator(Member):
             raise InvalidArgument(
                 f"array has shape {send.shape}, but axis 0 must be a multiple of {self._size}"
             )
+        if out is not None and memory.overlap(send, memory.writable(out, send, send.shape)):
+            send = memory.copy(send)
         return _move(memory, self._native.alltoall, send, send.shape, out)
 
     @collective

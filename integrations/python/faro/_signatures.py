@@ -40,6 +40,16 @@ def _words(dtype: str, shape: Shape, root: int | None) -> str:
     return f"{dtype} of shape {extents}" + ("" if root is None else f" with root {root}")
 
 
+def _name_of(dtype: np.dtype[Any]) -> str:
+    """The same for equal dtypes, which str() is not if one was made with align=True."""
+    if dtype.subdtype:
+        return f"{_name_of(dtype.base)}{list(dtype.shape)}"
+    if not dtype.names or not dtype.fields:
+        return str(dtype)
+    fields = (f"{name}: {_name_of(dtype[name])} at {dtype.fields[name][1]}" for name in dtype.names)
+    return f"{{{', '.join(fields)}}} in {dtype.itemsize} bytes"
+
+
 def _number_of(dtype: str) -> int | None:
     name, length = (dtype[:2], int(dtype[2:])) if dtype[:2] in _TYPES else (dtype, 0)
     return _TYPES.index(name) + len(_TYPES) * length if name in _TYPES else None
@@ -47,10 +57,7 @@ def _number_of(dtype: str) -> int | None:
 
 @functools.lru_cache(_MOST_KEPT)
 def signature(dtype: np.dtype[Any] | str, shape: Shape, root: int | None = None) -> int:
-    if isinstance(dtype, np.dtype) and dtype.names:
-        # Equal dtypes must give equal text, whether or not they were made with align=True.
-        dtype = str(np.dtype((np.void, dtype)).descr)
-    name = str(dtype)
+    name = dtype if isinstance(dtype, str) else _name_of(dtype)
     if (number := _number_of(name)) is not None:
         text = "x".join([str(number), *("" if extent is None else str(extent) for extent in shape)])
         text += "" if root is None else f"r{root}"
