@@ -172,7 +172,8 @@ jobject next(JNIEnv* jvm, jclass, jlong fetch, jint milliseconds, jintArray abou
     return guarded(jvm, [&]() -> jobject {
         const Part* part = reinterpret_cast<Fetch*>(fetch)->next(milliseconds * 1ms);
         if (part == nullptr) return nullptr;
-        const std::array<jint, 2> facts{static_cast<jint>(part->index), part->last ? 1 : 0};
+        const std::array<jint, 3> facts{static_cast<jint>(part->index), part->last ? 1 : 0,
+                                        part->unreached ? 1 : 0};
         jvm->SetIntArrayRegion(about, 0, facts.size(), facts.data());
         if (part->error) throw *part->error;
         return jvm->NewDirectByteBuffer(const_cast<std::byte*>(part->bytes.data()),

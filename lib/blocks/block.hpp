@@ -36,8 +36,11 @@ struct Part {
     std::size_t index = 0;
     ByteView bytes;
     bool last = true;
-    /// Why the block ends here, short of its size. `peer_lost` says that its publisher is gone.
+    /// Why the block ends here, short of its size. `peer_lost` says that its link has failed.
     std::optional<Error> error;
+    /// No answer ever came over that link. The publisher may be alive, behind a firewall or a
+    /// fabric that does not work.
+    bool unreached = false;
 };
 
 }  // namespace faro::blocks

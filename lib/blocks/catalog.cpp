@@ -16,6 +16,8 @@ struct Catalog::File {
     struct stat as_published {};
     std::uint32_t edition = 0;
 
+    [[nodiscard]] std::size_t ranges() const noexcept { return bounds.size() - 1; }
+
     [[nodiscard]] std::int32_t read(std::uint64_t offset, std::span<std::byte> target) const {
         // Not a Descriptor, whose opening holds a lock that a slow disk must not keep. Without
         // O_NONBLOCK, a FIFO put in the file's place would keep this thread for good.
@@ -71,15 +73,25 @@ void Catalog::publish(Key key, std::string path, std::vector<std::uint64_t> boun
     }
     const std::lock_guard lock(mutex_);
     file->edition = ++editions_;
-    files_[key] = std::move(file);
+    auto& place = files_[key];
+    ranges_ += file->ranges() - (place ? place->ranges() : 0);
+    place = std::move(file);
 }
 
 void Catalog::withdraw(std::uint64_t group) {
     const std::lock_guard lock(mutex_);
-    files_.erase(files_.lower_bound({group, 0}), files_.upper_bound({group, UINT64_MAX}));
+    auto file = files_.lower_bound({group, 0});
+    for (; file != files_.end() && file->first.group == group; file = files_.erase(file)) {
+        ranges_ -= file->second->ranges();
+    }
 }
 
-std::size_t Catalog::size() const {
+std::size_t Catalog::ranges() const {
+    const std::lock_guard lock(mutex_);
+    return ranges_;
+}
+
+std::size_t Catalog::files() const {
     const std::lock_guard lock(mutex_);
     return files_.size();
 }
@@ -96,7 +108,7 @@ std::size_t Catalog::answer(std::span<const Block> blocks, std::uint64_t skip,
         Entry entry;
         if (const auto file = find(block.key); !file) {
             entry.status = Entry::unpublished;
-        } else if (block.first > block.end || block.end >= file->bounds.size()) {
+        } else if (block.first > block.end || block.end > file->ranges()) {
             entry.status = Entry::no_such_range;
         } else {
             const auto start = file->bounds[block.first];

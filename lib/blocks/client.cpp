@@ -4,7 +4,15 @@
 
 namespace faro::blocks {
 
+namespace {
+
 using State = Transfer::State;
+
+/// Slots are never taken back, so a fetch gets few until its reader has begun: it may be the second
+/// input of a join, and lie idle for minutes.
+constexpr std::size_t opening_window = 8;
+
+}  // namespace
 
 void Client::begin(Order order) {
     const Feed* feed = order.feed.get();
@@ -13,7 +21,9 @@ void Client::begin(Order order) {
 }
 
 void Client::release(const Feed* feed) {
-    fetches_.at(feed).delivered.pop_front();
+    Fetch& fetch = fetches_.at(feed);
+    fetch.delivered.pop_front();
+    fetch.being_read = true;
 }
 
 /// Null unless that link owes this answer.
@@ -69,6 +79,7 @@ void Client::advance(Links& links) {
     std::erase_if(open_, [&](const auto& entry) {
         Question& question = *entry.second;
         if (!question.answer.is(State::done)) return question.answer.is(State::failed);
+        question.peer->has_answered = true;
         question.took = Clock::now() - question.asked_at;
         if (!question.peer->loss) question.peer->path = links.path(question.peer->link);
         return true;
@@ -93,6 +104,7 @@ void Client::deliver(Fetch& fetch) {
             batch.unpack(question->answer.data, peer.name, parts);
         } else if (peer.loss) {
             batch.give_up(*peer.loss, parts);
+            for (Part& part : parts) part.unreached = !peer.has_answered;
         } else {
             return;
         }
@@ -118,7 +130,8 @@ void Client::deliver(Fetch& fetch) {
 
 void Client::ask_ahead(Links& links, Fetch& fetch) {
     auto& batches = fetch.order.batches;
-    const auto share = std::min(fetch.order.window, slots_.limit() / fetches_.size());
+    const auto share = std::min({fetch.order.window, slots_.limit() / fetches_.size(),
+                                 fetch.being_read ? SIZE_MAX : opening_window});
     auto held = fetch.delivered.size();
     for (const auto& asked : fetch.asked) held += asked.size();
     for (std::size_t index = 0; index < batches.size(); ++index) {

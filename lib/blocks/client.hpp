@@ -68,6 +68,7 @@ private:
         std::string name;
         int link = 0;
         Path path = Path::tcp;
+        bool has_answered = false;
         std::optional<Error> loss{};
     };
     /// A request, and the slot for its answer.
@@ -91,6 +92,7 @@ private:
         std::deque<Questions> asked{};
         /// One for each delivery. Null for one that has only errors.
         Questions delivered{};
+        bool being_read = false;
     };
 
     [[nodiscard]] Question* find(int link, Tag tag) const;

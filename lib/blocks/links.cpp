@@ -286,7 +286,7 @@ void Links::handle(Link& link, Event& event) {
     if (event.loss) throw *event.loss;
     const Subject subject = subject_of(event.tag);
     if (subject == Subject::complaint) {
-        fail(ErrorCode::peer_lost, "it hung up, and said of us: {}", as_text(event.message));
+        fail(ErrorCode::peer_lost, "it hung up, saying of us: {}", as_text(event.message));
     } else if (!link.path && subject == (link.dialed ? Subject::offer : Subject::choice)) {
         (this->*(link.dialed ? &Links::choose : &Links::accept_choice))(event.link, link,
                                                                         Reader(event.message));

@@ -1,6 +1,7 @@
 #include "lib/blocks/server.hpp"
 
 #include "lib/base/thread.hpp"
+#include "lib/base/units.hpp"
 
 #include <algorithm>
 
@@ -15,8 +16,8 @@ constexpr std::size_t most_readers = 8;
 
 }  // namespace
 
-Server::Server(const Catalog& catalog, Mailbox& mailbox, std::size_t slots)
-    : catalog_(catalog), mailbox_(mailbox), slots_(slots) {
+Server::Server(const Catalog& catalog, Mailbox& mailbox, std::size_t slots, Duration patience)
+    : catalog_(catalog), mailbox_(mailbox), slots_(slots), patience_(patience) {
     const auto count =
         std::clamp<std::size_t>(std::thread::hardware_concurrency(), 2, most_readers);
     try {
@@ -63,6 +64,12 @@ void Server::handle(Links& links, const Links::Event& event) {
 }
 
 void Server::advance(Links& links) {
+    send_answers(links);
+    give_up_on_the_disk(links);
+    begin_requests();
+}
+
+void Server::send_answers(Links& links) {
     for (Request* request : std::exchange(read_, {})) {
         auto& transfer = request->transfer;
         served_ += transfer.data.size() - request->blocks.size() * sizeof(Entry);
@@ -81,12 +88,34 @@ void Server::advance(Links& links) {
         if (over && --under_way_for_[request.link] == 0) under_way_for_.erase(request.link);
         return over;
     });
+}
+
+/// This process still answers pings while its disk hangs, so its fetchers would wait for ever.
+void Server::give_up_on_the_disk(Links& links) {
+    const auto hang_up = [&](const Request& request) {
+        links.drop(
+            request.link, ErrorCode::timeout,
+            fmt::format("the disk has not given its blocks in {}", format_duration(patience_)));
+    };
+    const auto now = Clock::now();
+    std::size_t stuck = 0;
+    for (const Request& request : under_way_) {
+        if (!request.transfer.is(Transfer::State::idle) || now - request.begun < patience_)
+            continue;
+        hang_up(request);
+        ++stuck;
+    }
+    if (stuck == slots_.limit()) std::ranges::for_each(waiting_, hang_up);
+}
+
+void Server::begin_requests() {
     const auto share = std::max<std::size_t>(slots_.limit() / shares, 1);
     for (auto next = waiting_.begin();
          next != waiting_.end() && under_way_.size() < slots_.limit();) {
         const auto request = next++;
         if (under_way_for_[request->link] >= share) continue;
         if (!request->memory) request->target = request->slot.emplace(slots_).data();
+        request->begun = Clock::now();
         ++under_way_for_[request->link];
         under_way_.splice(under_way_.end(), waiting_, request);
         {

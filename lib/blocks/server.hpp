@@ -17,7 +17,8 @@ namespace faro::blocks {
 /// own read the files, so that a slow disk never silences the process. The service's thread calls.
 class Server {
 public:
-    Server(const Catalog& catalog, Mailbox& mailbox, std::size_t slots);
+    /// It hangs up on a fetcher for whom one slot has not been read within `patience`.
+    Server(const Catalog& catalog, Mailbox& mailbox, std::size_t slots, Duration patience);
     ~Server() { stop(); }
 
     /// Ignores the loss of a link that is not a fetcher's.
@@ -40,14 +41,20 @@ private:
         std::shared_ptr<Segment> memory;
         std::optional<Slot> slot;
         std::byte* target = nullptr;
+        Instant begun;
+        /// Idle until the answer is written.
         Transfer transfer;
     };
 
+    void send_answers(Links& links);
+    void give_up_on_the_disk(Links& links);
+    void begin_requests();
     void read_files();
 
     const Catalog& catalog_;
     Mailbox& mailbox_;
     Slots slots_;
+    Duration patience_;
     Counter served_;
     std::list<Request> waiting_;
     std::list<Request> under_way_;

@@ -32,7 +32,7 @@ std::size_t slot_count(const Settings& settings) {
 class Engine {
 public:
     Engine(const Setup& setup, std::size_t slots)
-        : server(catalog, mailbox, slots / slots_per_serving_slot),
+        : server(catalog, mailbox, slots / slots_per_serving_slot, setup.settings.peer_timeout),
           client(slots - slots / slots_per_serving_slot),
           links_(std::in_place, setup, client.slots().segment(),
                  std::bind_front(&Client::claim, &client), mailbox.descriptor()),
@@ -162,7 +162,8 @@ std::map<std::string, std::uint64_t> Service::statistics() const {
     std::map<std::string, std::uint64_t> numbers{
         {"fetched_blocks", client.fetched_blocks()},
         {"served_bytes", engine_->server.served_bytes()},
-        {"published_files", engine_->catalog.size()},
+        {"published_files", engine_->catalog.files()},
+        {"published_blocks", engine_->catalog.ranges()},
         {"lost_peers", client.lost_peers()},
         {"peak_bytes", client.slots().peak_bytes() + engine_->server.peak_bytes()}};
     for (const Path path : {Path::shm, Path::ucx, Path::tcp}) {

@@ -6,6 +6,9 @@
 #include "tests/support/processes.hpp"
 #include "tests/support/sandbox.hpp"
 
+#include <linux/seccomp.h>
+#include <sys/syscall.h>
+
 #include <filesystem>
 #include <fstream>
 #include <numeric>
@@ -38,6 +41,7 @@ blocks::Setup setup_with(const Options& options = {}) {
 struct Received {
     std::string bytes;
     std::optional<Error> error;
+    bool unreached = false;
 };
 
 /// Also checks that a block's parts follow each other, and that it ends once.
@@ -51,6 +55,7 @@ std::vector<Received> drain(Fetch& fetch, std::size_t count) {
         EXPECT_FALSE(ended.at(part->index));
         all[part->index].bytes += as_text(part->bytes);
         all[part->index].error = part->error;
+        all[part->index].unreached = part->unreached;
         ended[part->index] = part->last;
         open = part->last ? std::nullopt : std::optional(part->index);
     }
@@ -180,11 +185,13 @@ TEST_P(Paths, ALostPeerFailsOnlyItsOwnBlocks) {
                 const auto* why =
                     victim == 1 ? "has left or died|UCX" : "silent.*FARO_PEER_TIMEOUT";
                 EXPECT_THAT(received[0].error, Is(ErrorCode::peer_lost, why));
+                EXPECT_FALSE(received[0].unreached);
                 EXPECT_TRUE(received[1].bytes == text);
                 EXPECT_THAT(received[2].error, Is(ErrorCode::peer_lost, addresses[victim]));
             }
-            EXPECT_THAT(fetch_one(service, addresses[1]).error,
-                        Is(ErrorCode::peer_lost, "cannot be reached"));
+            const auto again = fetch_one(service, addresses[1]);
+            EXPECT_THAT(again.error, Is(ErrorCode::peer_lost, "cannot be reached"));
+            EXPECT_TRUE(again.unreached);
             EXPECT_GE(service.statistics()["lost_peers"], 2);
 
             // It wakes with requests for slots that we no longer keep for it, and is a peer again.
@@ -210,6 +217,33 @@ TEST_P(Paths, FetchersThatStallOrDieHoldUpNobody) {
         self.sync();
         if (self.rank() == 3) {
             EXPECT_EQ(fetch_one(service, addresses[0]).bytes.size(), 5 * MiB);
+        }
+    });
+}
+
+TEST_P(Paths, PeersMayDieAtAnyMomentOfConnecting) {
+    const TemporaryDirectory directory;
+    const auto text = random_text(2 * MiB, 3);
+    const auto path = directory.write("data", text);
+    run(8, {}, [&](Process& self, Service& service, const auto& addresses) {
+        service.publish({}, path, {0, text.size()});
+        self.sync();
+        std::vector<Wanted> wanted;
+        for (std::size_t source = 0; source < addresses.size(); ++source)
+            wanted.push_back({source, {}});
+        auto fetch = service.fetch(addresses, wanted);
+        if (self.rank() >= 2) {
+            std::this_thread::sleep_for(100us * (1 << self.rank()));
+            self.die();
+        }
+        const auto received = drain(fetch, wanted.size());
+        for (std::size_t source = 0; source < received.size(); ++source) {
+            const auto& [bytes, error, unreached] = received[source];
+            if (source >= 2 && error) {
+                EXPECT_THAT(error, Is(ErrorCode::peer_lost));
+            } else {
+                EXPECT_TRUE(bytes == text) << source;
+            }
         }
     });
 }
@@ -278,6 +312,7 @@ TEST(Blocks, OnlyPublishedRangesOfUnchangedFilesCanBeRead) {
     }
     EXPECT_EQ(received[7].error, std::nullopt);
     EXPECT_EQ(publisher.statistics()["published_files"], 3);
+    EXPECT_EQ(publisher.statistics()["published_blocks"], 6);
 }
 
 TEST(Blocks, AFileThatIsReplacedMidwayFailsRatherThanMix) {
@@ -346,6 +381,16 @@ TEST(Blocks, OneThreadReadsMoreFetchesThanThereAreSlots) {
     }
 }
 
+TEST(Blocks, AFetchThatNobodyReadsYetTakesFewSlots) {
+    Service service(setup_with());
+    const TemporaryDirectory directory;
+    publish_hole(service, directory, GiB);
+    const auto idle = service.fetch({&service.address(), 1}, std::array{Wanted{0, {}, GiB}});
+    // Requests are answered in turn, so this comes after all that the other has asked for.
+    EXPECT_EQ(fetch_one(service, service.address(), {{}, 0, 0}).error, std::nullopt);
+    EXPECT_LE(service.statistics()["peak_bytes"], 9 * slot_bytes);
+}
+
 TEST(Blocks, CancelledFetchesAndPeersThatComeAndGoLeaveNothingBehind) {
     Service service(setup_with(Options().set("memory_limit", "8MiB")));
     const TemporaryDirectory directory;
@@ -377,6 +422,27 @@ TEST(Blocks, AFetchOutlivesItsService) {
     service.reset();
     EXPECT_EQ(part->bytes.back(), std::byte{0});
     EXPECT_THAT(error_of([&] { drain(fetch, 1); }), Is(ErrorCode::aborted, "has stopped"));
+}
+
+TEST(Disk, OneThatHangsFailsItsFetches) {
+    const TemporaryDirectory directory;
+    test::run_processes({.environment = {"FARO_PEER_TIMEOUT=1s"}}, [&](Process& self) {
+        if (self.rank() == 1) {
+            std::signal(SIGSYS, [](int) {
+                while (true) pause();
+            });
+            test::filter_system_calls({SYS_pread64}, SECCOMP_RET_TRAP);
+        }
+        Service service(setup_with(Options().set("memory_limit", "4MiB")));
+        if (self.rank() == 1) publish_hole(service, directory, 10);
+        const auto address = self.allgather(service.address())[1];
+        // The second finds the only slot still taken.
+        for (int round = 0; round < 2 && self.rank() == 0; ++round) {
+            EXPECT_THAT(fetch_one(service, address).error, Is(ErrorCode::peer_lost, "the disk"));
+        }
+        self.sync();
+        if (self.rank() == 1) self.die();
+    });
 }
 
 TEST(Blocks, APublisherHangsUpOnAMalformedRequest) {

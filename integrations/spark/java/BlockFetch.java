@@ -9,7 +9,7 @@ import java.nio.ByteBuffer;
 final class BlockFetch {
     private static final ByteBuffer NOTHING = ByteBuffer.allocate(0);
 
-    private final int[] about = new int[2];
+    private final int[] about = new int[3];
     private ByteBuffer part = NOTHING;
     private long handle;
     /** Set without the lock, which a thread that waits in a loop may be slow to give up. */
@@ -35,6 +35,9 @@ final class BlockFetch {
     synchronized int index() { return about[0]; }
 
     synchronized boolean isLast() { return about[1] != 0; }
+
+    /** Whether the block failed with no proof that its executor is gone: it never answered. */
+    synchronized boolean isUnreached() { return about[2] != 0; }
 
     synchronized int remaining() { return part.remaining(); }
 

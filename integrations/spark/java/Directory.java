@@ -63,7 +63,6 @@ final class Directory {
             var answer = member.ask(new Object[] {"statistics"}, ClassTag.Object());
             answers.put(executor,
                 FutureConverters.asJava(answer)
-                    .thenApply(numbers -> numbers)
                     .toCompletableFuture()
                     .exceptionally(gone -> members.remove(executor))
                     .completeOnTimeout(null, STATISTICS_PATIENCE_SECONDS, TimeUnit.SECONDS));

@@ -9,8 +9,8 @@ import java.io.IOException;
 import java.util.Arrays;
 import java.util.List;
 import java.util.Map;
+import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
-import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.atomic.AtomicLong;
 import org.apache.spark.SparkConf;
 import org.apache.spark.SparkEnv;
@@ -21,15 +21,20 @@ import org.apache.spark.util.RpcUtils;
 /** An executor's part: its block service, known to the driver, and the others' addresses. */
 final class Member implements Source {
     private static final String PORT = "spark.shuffle.faro.port";
+    private static final String MOST_PUBLISHED = "spark.shuffle.faro.maxPublishedBlocks";
+    /** Their index then takes 128 MB of native memory. */
+    private static final long DEFAULT_MOST_PUBLISHED = 16_000_000;
 
     final BlockService service;
     private final RpcEndpointRef directory;
+    private final long mostPublished;
     private final Map<String, String> addresses = new ConcurrentHashMap<>();
     private final MetricRegistry gauges = new MetricRegistry();
     private final AtomicLong refusals = new AtomicLong();
-    private final AtomicBoolean warnedOfPublishing = new AtomicBoolean();
+    private final Set<String> warned = ConcurrentHashMap.newKeySet();
 
-    private Member(BlockService service, RpcEndpointRef directory) {
+    private Member(BlockService service, RpcEndpointRef directory, long mostPublished) {
+        this.mostPublished = mostPublished;
         this.service = service;
         this.directory = directory;
         for (String name : statistics().keySet()) {
@@ -41,21 +46,21 @@ final class Member implements Source {
     static Member join(SparkEnv env) {
         RpcEndpointRef directory = RpcUtils.makeDriverRef(Directory.NAME, env.conf(), env.rpcEnv());
         String token = (String) Endpoint.ask(directory, "token");
-        BlockService service;
+        Member member;
         try {
-            service = openService(env, token);
+            long mostPublished = env.conf().getLong(MOST_PUBLISHED, DEFAULT_MOST_PUBLISHED);
+            member = new Member(openService(env, token), directory, mostPublished);
         } catch (IOException | LinkageError | FaroException | IllegalArgumentException error) {
             String why = error instanceof FaroException ? error.getMessage() : error.toString();
             LOG.warn("faro did not start, so this executor uses Spark's own fetch: {}", why);
             Endpoint.ask(directory, "decline", env.executorId(), why);
             return null;
         }
-        Member member = new Member(service, directory);
         member.addresses.put(env.executorId(), "");
-        Endpoint.ask(directory, "join", env.executorId(), service.address(),
+        Endpoint.ask(directory, "join", env.executorId(), member.service.address(),
             Endpoint.open(env.rpcEnv(), "FaroMember", question -> member.statistics()));
         env.metricsSystem().registerSource(member);
-        LOG.info("faro serves this executor's shuffle blocks at {}", service.describe());
+        LOG.info("faro serves this executor's shuffle blocks at {}", member.service.describe());
         return member;
     }
 
@@ -75,14 +80,15 @@ final class Member implements Source {
 
     /**
      * Has an entry for each of them: its address, or "" for this executor and those without faro.
-     * An executor joins before it runs a task, so the answer never changes.
+     * An executor joins before it runs a task, so the driver's answer never changes.
      */
     Map<String, String> addressesOf(List<String> executors) {
         String[] unknown =
             executors.stream().filter(one -> !addresses.containsKey(one)).toArray(String[] ::new);
         if (unknown.length > 0) {
             String[] found = (String[]) Endpoint.ask(directory, "addresses", unknown);
-            for (int at = 0; at < unknown.length; ++at) addresses.put(unknown[at], found[at]);
+            for (int at = 0; at < unknown.length; ++at)
+                addresses.putIfAbsent(unknown[at], found[at]);
         }
         return addresses;
     }
@@ -91,18 +97,31 @@ final class Member implements Source {
     void publish(int shuffle, long map, File data, long[] partitionLengths) {
         // Such an output has no file, and nobody asks for it.
         if (Arrays.stream(partitionLengths).allMatch(length -> length == 0)) return;
+        long published = service.statistics().getOrDefault("published_blocks", 0L);
+        if (published + partitionLengths.length > mostPublished) {
+            warnOnce(
+                "further map outputs", "they would pass " + MOST_PUBLISHED + "=" + mostPublished);
+            return;
+        }
         try {
             service.publish(shuffle, map, data, partitionLengths);
         } catch (FaroException error) {
-            if (warnedOfPublishing.getAndSet(true)) return;
-            LOG.warn("faro leaves a map output to Spark's own fetch: {}", error.getMessage());
+            warnOnce("map outputs that it cannot publish", error.getMessage());
         }
     }
 
-    void noteRefusal(RemoteBlock block, FaroException why) {
-        if (refusals.getAndIncrement() > 0) return;
-        LOG.warn("faro leaves {} of executor {}, and any like it, to Spark's own fetch: {}",
-            block.firstId(), block.location.executorId(), why.getMessage());
+    /** An executor that was not reached is not tried again, since each try may take a timeout. */
+    void noteRefusal(RemoteBlock block, FaroException why, boolean unreached) {
+        refusals.incrementAndGet();
+        String executor = block.location.executorId();
+        if (unreached) addresses.put(executor, "");
+        warnOnce(
+            unreached ? "executors that it cannot reach" : "blocks that their executor refuses",
+            block.firstId() + " of executor " + executor + ": " + why.getMessage());
+    }
+
+    private void warnOnce(String what, String example) {
+        if (warned.add(what)) LOG.warn("faro leaves {} to Spark's own fetch: {}", what, example);
     }
 
     Map<String, Long> statistics() {

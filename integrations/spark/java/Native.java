@@ -80,7 +80,8 @@ final class Native {
 
     /**
      * The next part, which lasts until the next call, or null if none came in time. Sets {@code
-     * about} to its block's index and 1 if it is the last, also when it throws for that block.
+     * about} to its block's index, and to whether it is the last and whether its executor was never
+     * reached, also when it throws for that block.
      */
     static native ByteBuffer next(long fetch, int milliseconds, int[] about);
 

@@ -37,7 +37,8 @@ final class RemoteStreams {
         unopened = blocks.size();
         detectCorruption =
             (Boolean) SparkEnv.get().conf().get(package$.MODULE$.SHUFFLE_DETECT_CORRUPT());
-        context.addTaskCompletionListener(ended -> { close(); });
+        // A task may read thousands of partitions, so this must not keep the list of blocks.
+        context.addTaskCompletionListener(ended -> { close(fetch, metrics); });
     }
 
     /** The next block, decrypted and decompressed, or null after the last. */
@@ -50,8 +51,8 @@ final class RemoteStreams {
             } catch (FaroException error) {
                 if (fetch.index() < 0) throw error;
                 RemoteBlock block = blocks.get(fetch.index());
-                if (error.peerLost) throw failure(block, error);
-                member.noteRefusal(block, error);
+                if (error.peerLost && !fetch.isUnreached()) throw failure(block, error);
+                member.noteRefusal(block, error, fetch.isUnreached());
                 refused.add(block);
                 continue;
             }
@@ -60,17 +61,19 @@ final class RemoteStreams {
             metrics.incRemoteBlocksFetched(1);
             return decode(current);
         }
-        close();
+        close(fetch, metrics);
         return null;
     }
 
     /**
-     * Blocks that a live executor did not give, such as those that Spark moved there from one that
-     * was decommissioned.
+     * Blocks that Spark's own fetch may still get: those of an executor that faro never reached,
+     * and those that one did not give, as after Spark moved them there from a decommissioned one.
      */
     List<RemoteBlock> refused() { return refused; }
 
-    private void close() { metrics.incRemoteReqsDuration(fetch.close()); }
+    private static void close(BlockFetch fetch, ShuffleReadMetricsReporter metrics) {
+        metrics.incRemoteReqsDuration(fetch.close());
+    }
 
     private void awaitPart() {
         if (!fetch.advance(0)) {

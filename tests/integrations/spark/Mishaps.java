@@ -14,6 +14,7 @@ import java.util.Iterator;
 import java.util.List;
 import java.util.stream.Stream;
 import org.apache.spark.HashPartitioner;
+import org.apache.spark.ShuffleDependency;
 import org.apache.spark.SparkConf;
 import org.apache.spark.SparkEnv;
 import org.apache.spark.TaskContext;
@@ -49,10 +50,15 @@ public final class Mishaps {
         var shuffled = input(spark)
                            .mapValues(value -> new Tuple2<>(ProcessHandle.current().pid(), value))
                            .partitionBy(new HashPartitioner(1));
+        int shuffle =
+            ((ShuffleDependency<?, ?, ?>) shuffled.rdd().dependencies().head()).shuffleId();
         // Of two zipped partitions the first is computed first, before the other's fetch begins.
         var before = Jobs.tasks(spark, 1).mapPartitions(task -> {
             if (firstAttempt() && List.of("touched", "corrupted").contains(mishap)) {
-                for (Path file : foreignFiles()) spoil(file, mishap.equals("corrupted"));
+                File all = new File(System.getenv("SPARK_LOCAL_DIRS"));
+                for (File file : foreignFiles(all, shuffle).toList()) {
+                    spoil(file.toPath(), mishap.equals("corrupted"));
+                }
             }
             return task;
         });
@@ -174,21 +180,17 @@ public final class Mishaps {
         }
     }
 
-    /** The other executors' map outputs of the latest shuffle. */
-    private static List<Path> foreignFiles() throws IOException {
-        Path own = SparkEnv.get().blockManager().diskBlockManager().localDirs()[0].toPath();
-        List<Path> all;
-        try (Stream<Path> files = Files.walk(Path.of(System.getenv("SPARK_LOCAL_DIRS")))) {
-            all = files.filter(file -> file.toString().endsWith(".data")).toList();
-        }
-        int latest = all.stream().mapToInt(Mishaps::shuffleOf).max().orElseThrow();
-        return all.stream()
-            .filter(file -> shuffleOf(file) == latest && !file.startsWith(own))
-            .toList();
-    }
-
-    private static int shuffleOf(Path file) {
-        return Integer.parseInt(file.getFileName().toString().split("_")[1]);
+    /**
+     * The other executors' map outputs of a shuffle. Files.walk throws if some file goes
+     * meanwhile.
+     */
+    private static Stream<File> foreignFiles(File place, int shuffle) {
+        File own = SparkEnv.get().blockManager().diskBlockManager().localDirs()[0];
+        if (place.getName().matches("shuffle_" + shuffle + "_.*\\.data")) return Stream.of(place);
+        File[] inside = place.getName().equals(own.getName()) ? null : place.listFiles();
+        return Stream.ofNullable(inside)
+            .flatMap(Stream::of)
+            .flatMap(file -> foreignFiles(file, shuffle));
     }
 
     /** Changes either the file's bytes, as a bad disk would, or only its time. */

@@ -84,7 +84,7 @@ def test_a_shuffle_that_is_cleaned_up_is_withdrawn(spark):
     context = spark._jsc.sc()
     for shuffle in range(context.newShuffleId()):
         context.env().blockManager().master().removeShuffle(shuffle, True)
-    assert statistics(spark)["published_files"] == 0
+    assert statistics(spark)["published_files"] == statistics(spark)["published_blocks"] == 0
 
 
 def test_spark_fetches_what_faro_refuses(spark, stock, tmp_path, log):

@@ -73,7 +73,12 @@ def test_carries_blocks_however_they_are_written(stock, settings):
 @pytest.mark.parametrize(
     ("settings", "why"),
     [
-        ({"spark.executor.extraJavaOptions": "-Dos.arch=vax"}, "no native library for Linux-vax"),
+        (
+            {"spark.executor.extraJavaOptions": "-Dos.arch=vax"}
+            # The default, zstd, has no library for it either.
+            | {"spark.shuffle.mapStatus.compression.codec": "lz4"},
+            "no native library for Linux-vax",
+        ),
         ({"spark.executorEnv.FARO_TRANSPORTS": "pigeon"}, 'FARO_TRANSPORTS is "pigeon"'),
         (
             {"spark.executorEnv.FARO_TRANSPORTS": "ucx", "spark.executorEnv.UCX_TLS": "rc"},
@@ -89,6 +94,24 @@ def test_executors_that_cannot_run_faro_use_sparks_fetch(stock, log, settings, w
         assert statistics(spark) == {"executors": 0}
     on_driver = [line for line in log() if why in line and "this executor" not in line]
     assert len(on_driver) == 1
+
+
+@opt_in
+@pytest.mark.parametrize(
+    ("settings", "why"),
+    [
+        (with_faro("nccl"), "executors that it cannot reach"),
+        (with_faro("tcp") | {"spark.shuffle.faro.maxPublishedBlocks": "0"}, "further map outputs"),
+    ],
+    ids=["no path", "too many blocks"],
+)
+def test_spark_fetches_from_executors_that_faro_cannot_use(stock, log, settings, why):
+    with session(SETTINGS | settings) as spark:
+        assert ALL["TeraSort"](spark) == stock["TeraSort"]
+        numbers = statistics(spark)
+    assert numbers["refused_blocks"] > 0 and numbers["fetched_blocks"] == 0
+    assert sum(f"faro leaves {why}" in line for line in log()) == numbers["executors"] == 2
+    assert not any("FetchFailed" in line for line in log())
 
 
 @opt_in
