@@ -31,7 +31,8 @@ with faro.init() as comm:
     if not is_csv:
         pieces = [group for file in pieces for group in file.split_by_row_group()]
     share = pieces[comm.rank :: comm.size]
-    mine = ds.FileSystemDataset(share, dataset.schema, dataset.format)
+    # With pandas' metadata, a column that was once an index would be dropped.
+    mine = ds.FileSystemDataset(share, dataset.schema.remove_metadata(), dataset.format)
 
     # Only Parquet knows its length without being read.
     progress = is_csv or sum(piece.row_groups[0].num_rows for piece in share)

@@ -50,13 +50,13 @@ def test_the_check_sees_differences():
 @pytest.mark.parametrize("kind", ["parquet", "csv"])
 def test_repartition(tmp_path, kind):
     rows = np.arange(3000)
-    table = pa.table({"city": [f"city {row % 41}" for row in rows], "row": rows})
+    table = pa.table({"city": [f"city {row % 41}" for row in rows], "row": rows**2})
     files = [tmp_path / f"{at}.{kind}" for at in range(2)]
     for file, piece in zip(files, (table[:1000], table[1000:]), strict=True):
         if kind == "csv":
             pyarrow.csv.write_csv(piece, file)
         else:
-            pq.write_table(piece, file, row_group_size=400)
+            piece.to_pandas().set_index("row").to_parquet(file, row_group_size=400)
     options = ["--by", "city", "--partitions", "5", "--to", tmp_path / "out", *files]
     command = [sys.executable, EXAMPLES / "repartition.py", *options]
     outcome = run_command([*faro_run(3), *command])
@@ -66,6 +66,6 @@ def test_repartition(tmp_path, kind):
     pieces = [pq.read_table(file) for file in sorted((tmp_path / "out").iterdir())]
     assert len(pieces) == 5
     assert sum(len(piece["city"].unique()) for piece in pieces) == 41
-    assert pa.concat_tables(pieces).sort_by("row") == table
+    assert pa.concat_tables(pieces).sort_by("row").to_pydict() == table.to_pydict()
     if kind == "csv":
         assert "is not empty" in run_command(command).stderr

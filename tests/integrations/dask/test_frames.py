@@ -168,7 +168,7 @@ def test_rows_are_placed_as_by_dask(on, monkeypatch):
 
 @pytest.mark.parametrize("count", [1, 64, 127, 128, 40_000, 2**31 - 1])
 def test_the_quick_hash_is_dasks(count):
-    assert _hash._agrees()
+    assert _hash.is_as_known()
     bits = np.random.default_rng(count).integers(0, 2**64, 40_000, np.uint64)
     keys = [bits, bits.view("i1")[::8], bits.view("f8"), bits.view("f4")[::2], bits % 2 == 0]
     for some in (keys[:1], keys[2:3], keys):

@@ -183,6 +183,23 @@ def test_other_ways_to_name_keys(client):
     check_merge(LEFT, RIGHT.rename(columns={"k": "j"}), left_on="k", right_on="j", how="outer")
 
 
+def test_indexes_with_other_names_join_on_those_that_they_share(client):
+    left, right = LEFT.dropna().set_index(["k", "s"]), RIGHT.dropna()
+    for levels in (["s", "k"], ["s", "v"], "k"):
+        other = right.drop_duplicates(levels).set_index(levels)
+        check_merge(left, other, index=True, left_index=True, right_index=True)
+
+
+def test_pandas_frames_keep_their_objects(client):
+    left = pd.DataFrame({"l": range(ROWS), "o": COLUMNS["mixed"]})
+    left.index = pd.Index(range(ROWS), dtype=object)
+    right = pd.DataFrame({"j": range(0, ROWS, 2), "d": COLUMNS["dicts"][: ROWS // 2]})
+    right = right.set_index([right["j"] + 1, right["j"] + 2]).rename_axis(["a", "b"])
+    terms = {"left_index": True, "right_on": "j"}
+    got = faro.dask.merge(left, right, npartitions=3, **terms)
+    assert_same(got.compute().sort_values("l"), left.merge(right, **terms))
+
+
 def test_a_result_feeds_the_next_call(client):
     first = check_merge(LEFT, RIGHT, on="k", how="outer")
     second = faro.dask.shuffle(first, "r", npartitions=3)

@@ -227,6 +227,34 @@ def test_a_client_that_dies_frees_the_workers(workers, cluster, tmp_path):
     check_shuffle()
 
 
+def test_a_paused_worker_is_left_out_in_the_end(workers):
+    client = workers(2)
+    frame = collection(cut(FRAME, 50, 100, 150)).persist()
+    distributed.wait(frame)
+    paused, running = sorted(client.nthreads())
+
+    def pause_at(fraction, dask_worker):
+        dask_worker.memory_manager.memory_pause_fraction = fraction
+
+    client.run(pause_at, 0.001, workers=[paused])
+    eventually(lambda: client.scheduler_info()["workers"][paused]["status"] == "paused")
+    with dask.config.set({"distributed.comm.timeouts.connect": "2s"}):
+        got = faro.dask.shuffle(frame, "k")
+    assert set(map(tuple, client.who_has(distributed.futures_of(got)).values())) == {(running,)}
+    client.run(pause_at, 0.8, workers=[paused])
+    assert_same(got.compute().sort_index(), FRAME)
+
+
+def test_encryption_between_hosts_is_not_undone_silently():
+    refuse = faro.dask._cluster.refuse_to_undo_encryption
+    refuse(["tls://127.0.0.1:1", "tls://127.0.0.1:2"])
+    refuse(["tcp://127.0.0.1:1", "tcp://127.0.0.2:1"])
+    with pytest.raises(faro.Unsupported, match="in the clear"):
+        refuse(["tls://127.0.0.1:1", "tls://127.0.0.2:1"])
+    with dask.config.set({"faro.allow-unencrypted": True}):
+        refuse(["tls://127.0.0.1:1", "tls://127.0.0.2:1"])
+
+
 def test_no_workers_is_an_error(workers):
     workers(0)
     with (

@@ -1,6 +1,7 @@
 """The public calls: what their arguments mean, and what their results look like."""
 
 import functools
+import uuid
 from collections.abc import Hashable
 from typing import Any
 
@@ -15,7 +16,7 @@ from faro._arguments import integer
 from faro._errors import InvalidArgument, Unsupported
 from faro.dask._cluster import Cluster
 from faro.dask._frames import Side
-from faro.dask._placement import Everywhere, Keys, Whole, for_merge, for_shuffle
+from faro.dask._placement import Everywhere, Keys, Whole, for_merge, for_shuffle, levels_of
 from faro.dask._worker import Job
 
 _HOWS = ("inner", "left", "right", "outer", "leftsemi", "left_anti", "right_anti", "cross")
@@ -80,6 +81,8 @@ def merge(
         left_index = right_index = on is None
     left_keys = _keys("left", left, on, left_on, left_index)
     right_keys = _keys("right", right, on, right_on, right_index)
+    if left_index and right_index and (shared := _shared_levels(left._meta, right._meta)):
+        left_keys = right_keys = Keys(None, shared)
     if len(left_keys.of(left._meta)) != len(right_keys.of(right._meta)):
         raise InvalidArgument(f"left has the keys {left_keys}, but right has {right_keys}")
     if how == "leftsemi":
@@ -114,7 +117,9 @@ def describe(client: Client | None = None) -> None:
 
 def _checked(argument: str, frame: Any) -> Any:
     if isinstance(frame, pd.DataFrame):
-        return dd.from_pandas(frame, npartitions=1, sort=False)
+        # Not from_pandas, which makes strings of objects and refuses a MultiIndex.
+        key = (f"faro-pandas-{uuid.uuid4().hex}", 0)
+        return dd.from_graph({key: frame}, make_meta(frame), (None, None), [key], "faro-pandas")
     if not isinstance(frame, dd.DataFrame):
         raise InvalidArgument(f"{argument} is a {type(frame).__name__}, but must be a DataFrame")
     if not isinstance(frame._meta, pd.DataFrame):
@@ -137,6 +142,15 @@ def _keys(side: str, frame: Any, on: Any, side_on: Any, index: bool) -> Keys:
     return Keys(None) if index else Keys.named(argument, names, frame._meta)
 
 
+def _shared_levels(left: pd.DataFrame, right: pd.DataFrame) -> list[Hashable]:
+    """Where a MultiIndex meets an index of other names, pandas joins on those that both have."""
+    names = list(left.index.names), list(right.index.names)
+    multi = any(isinstance(meta.index, pd.MultiIndex) for meta in (left, right))
+    if not multi or names[0] == names[1]:
+        return []
+    return [name for name in names[0] if name is not None and name in names[1]]
+
+
 def _only_keys(right: Any, keys: Keys, left_keys: Keys) -> tuple[Any, Keys]:
     """The right side of a semi-join: its distinct keys, under the left side's names."""
     if keys.use_index(right._meta) or keys.names is None or left_keys.names is None:
@@ -146,22 +160,21 @@ def _only_keys(right: Any, keys: Keys, left_keys: Keys) -> tuple[Any, Keys]:
 
 
 def _join(left: Any, right: Any, sides: list[Side], count: int, terms: dict[str, Any]) -> Any:
-    metas = [side.meta for side in sides]
     how = "left" if terms["how"] == "leftsemi" else terms["how"]
-    samples = [meta_nonempty(meta) for meta in metas]
-    # A sample's objects are strings, which pandas will not match with numbers. The real ones may be
-    # anything.
-    samples = [_without_objects(sample) for sample in samples]
+    samples = [_sample(side.meta) for side in sides]
     meta = make_meta(samples[0].merge(samples[1], **{**terms, "how": how}))
     finish = functools.partial(merge_chunk, result_meta=meta, **terms)
     return Cluster().run("faro-merge", [left, right], Job(sides, count, finish), meta)
 
 
-def _without_objects(sample: pd.DataFrame) -> pd.DataFrame:
-    sample = sample.copy()
+def _sample(meta: pd.DataFrame) -> pd.DataFrame:
+    """Dask makes up strings for objects, and pandas would refuse to match those with numbers."""
+    sample = meta_nonempty(meta)
     for position, dtype in enumerate(sample.dtypes):
         if pd.api.types.is_object_dtype(dtype):
             sample.isetitem(position, pd.Series(None, sample.index, dtype=object))
+    if any(pd.api.types.is_object_dtype(level) for level in levels_of(sample.index)):
+        sample = sample.iloc[:0]
     return sample
 
 

@@ -15,6 +15,7 @@ import pandas as pd
 from dask.dataframe.dask_expr.io import FromGraph
 from dask.utils import parse_timedelta
 from distributed import Future
+from distributed.comm import get_address_host
 
 from faro._errors import Aborted, Error, InvalidArgument, PeerLost, Timeout, Unsupported
 from faro.dask import _worker
@@ -23,6 +24,8 @@ from faro.dask._worker import Facts, Inputs, Job
 _R = TypeVar("_R")
 
 _ATTEMPTS = 3
+
+_IN_CLEAR = "faro.allow-unencrypted"
 
 # Seconds between looks at the scheduler's list of workers.
 _GLANCE = 0.25
@@ -138,6 +141,7 @@ class Cluster:
         """Gives the present workers one communicator, which then expects this call."""
         while not (workers := self._members()):
             time.sleep(_GLANCE)
+        refuse_to_undo_encryption(workers)
         self._workers = workers
         groups = set(self._on_workers(_worker.prepare, workers, call))
         if None in groups or len(groups) > 1:
@@ -249,6 +253,15 @@ class Cluster:
     def _check_members(self) -> None:
         if gone := sorted(set(self._workers) - set(self._members())):
             raise PeerLost(f"worker {gone[0]} died, left, or stayed paused during the call")
+
+
+def refuse_to_undo_encryption(workers: list[str]) -> None:
+    encrypted = [address for address in workers if address.startswith(("tls://", "wss://"))]
+    if len(set(map(get_address_host, encrypted))) > 1 and not dask.config.get(_IN_CLEAR, False):
+        raise Unsupported(
+            "this cluster encrypts what its workers send, but faro would send rows between their "
+            f"hosts in the clear. To allow that, use dask.config.set({{{_IN_CLEAR!r}: True}})"
+        )
 
 
 def _is_persisted(frame: Any) -> bool:

@@ -25,7 +25,7 @@ from faro._shuffle import Shuffle
 from faro._table import shuffle_table
 from faro.dask._columns import Bits, codec_for
 from faro.dask._hash import Partitions
-from faro.dask._placement import Placement
+from faro.dask._placement import Placement, levels_of
 
 # Columns of one dtype as the rows of an array, and their positions.
 Block = tuple[Any, list[int]]
@@ -41,7 +41,7 @@ class Side:
         self.dtypes = [field.dtype for field in self.fields(meta)]
         self.codecs = [codec_for(dtype) for dtype in self.dtypes]
         self.pickled = [at for at, codec in enumerate(self.codecs) if codec is None]
-        # Larger arrays get huge pages, and fresh small pages cost more than the copy that fills them.
+        # Large arrays get huge pages. Small pages cost more to get than to fill.
         self.blocks: dict[Bits, list[int]] = {}
         for at, codec in enumerate(self.codecs[: len(meta.columns)]):
             if isinstance(codec, Bits):
@@ -51,13 +51,8 @@ class Side:
         ]
 
     def fields(self, frame: pd.DataFrame) -> list[pd.Series | pd.Index]:
-        levels = range(frame.index.nlevels if self.keep_index else 0)
-        index = frame.index
-        return [
-            *(column for _, column in frame.items()),
-            # By position, which get_level_values would take for a name if a level had it.
-            *(index._get_level_values(level) for level in levels),
-        ]
+        levels = levels_of(frame.index) if self.keep_index else []
+        return [*(column for _, column in frame.items()), *levels]
 
     def conforms(self, frame: pd.DataFrame, fields: list[pd.Series | pd.Index]) -> bool:
         if type(frame) is not pd.DataFrame or not frame.columns.equals(self.meta.columns):

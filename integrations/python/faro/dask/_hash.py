@@ -20,25 +20,23 @@ def partitions_of(keys: list[pd.Series], count: int) -> Partitions:
     return partitions
 
 
-def partitions_of_numbers(keys: list[npt.NDArray[Any]], count: int) -> Partitions:
-    """As `partitions_of` for the keys as floats, but without its many arrays of full length."""
-    if _agrees():
-        return _in_blocks(keys, count)
-    return partitions_of([pd.Series(key, dtype=np.float64) for key in keys], count)
-
-
 @functools.cache
-def _agrees() -> bool:
-    """pandas does not promise to keep its hash."""
+def is_as_known() -> bool:
+    """Whether the two functions agree. pandas does not promise to keep its hash."""
     probe = np.array([0.0, -0.0, np.nan, -np.nan, np.inf, 1.0, -2.5, 1e300])
     return all(
-        np.array_equal(_in_blocks(keys, 1009), partitions_of([*map(pd.Series, keys)], 1009))
+        np.array_equal(
+            partitions_of_numbers(keys, 1009), partitions_of([*map(pd.Series, keys)], 1009)
+        )
         for keys in ([probe], [probe, probe[::-1], probe])
     )
 
 
-def _in_blocks(keys: list[npt.NDArray[Any]], count: int) -> Partitions:
-    """SplitMix64's finalizer for each key, combined as CPython once hashed tuples."""
+def partitions_of_numbers(keys: list[npt.NDArray[Any]], count: int) -> Partitions:
+    """As `partitions_of` for the keys as floats, but without its many arrays of full length.
+
+    It is SplitMix64's finalizer for each key, combined as CPython once hashed tuples.
+    """
     partitions = np.empty(len(keys[0]), np.min_scalar_type(-count - 1))
     scratch = np.empty((3, _BLOCK), np.uint64)
     for start in range(0, len(partitions), _BLOCK):

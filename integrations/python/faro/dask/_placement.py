@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 from faro._errors import InvalidArgument
-from faro.dask._hash import Partitions, partitions_of, partitions_of_numbers
+from faro.dask._hash import Partitions, is_as_known, partitions_of, partitions_of_numbers
 
 # Takes an input partition and its number. Its rows are sent once for each array that comes back.
 Placement = Callable[[pd.DataFrame, int], Iterator[Partitions]]
@@ -27,9 +27,10 @@ _Cast = Callable[[pd.Series], pd.Series]
 
 @dataclass(frozen=True)
 class Keys:
-    """Columns or index levels by name, or with no names the whole index."""
+    """Columns or index levels by name. With no names, these levels of the index, or all."""
 
     names: list[Hashable] | None
+    levels: list[Hashable] | None = None
 
     @classmethod
     def named(cls, argument: str, on: Any, meta: pd.DataFrame) -> "Keys":
@@ -49,8 +50,10 @@ class Keys:
 
     def of(self, frame: pd.DataFrame) -> list[pd.Series]:
         index = frame.index
-        if self.names is None:
-            keys = [index.get_level_values(level) for level in range(index.nlevels)]
+        if self.levels is not None:
+            keys = [index.get_level_values(level) for level in self.levels]
+        elif self.names is None:
+            keys = levels_of(index)
         else:
             keys = [
                 frame[n] if n in frame.columns else index.get_level_values(n) for n in self.names
@@ -64,6 +67,11 @@ class Keys:
         return "its index" if self.names is None else str(self.names)
 
 
+def levels_of(index: pd.Index) -> list[pd.Index]:
+    # By position, which get_level_values would take for a name if a level had it.
+    return [index._get_level_values(level) for level in range(index.nlevels)]
+
+
 @dataclass(frozen=True)
 class Hashed:
     """By Dask's own hash of the keys."""
@@ -74,7 +82,7 @@ class Hashed:
 
     def __call__(self, frame: pd.DataFrame, source: int) -> Iterator[Partitions]:
         keys = list(zip(self.casts, self.keys.of(frame), strict=True))
-        if all(cast is _as_float and _is_plain_number(key.dtype) for cast, key in keys):
+        if all(_is_plain_number(key.dtype, cast) for cast, key in keys) and is_as_known():
             yield partitions_of_numbers([key.to_numpy() for _, key in keys], self.count)
         else:
             yield partitions_of([cast(key) for cast, key in keys], self.count)
@@ -117,7 +125,7 @@ def for_merge(
 
 def _common_cast(left: Any, right: Any) -> _Cast:
     if _is_number(left) and _is_number(right):
-        return _as_float
+        return _as_one_float
     left, right = _values_dtype(left), _values_dtype(right)
     if left.kind == right.kind and left.kind in "mM":
         # A partition's unit may differ even from its own frame's.
@@ -134,8 +142,9 @@ def _is_number(dtype: Any) -> bool:
     return bool(pd.api.types.is_numeric_dtype(_values_dtype(dtype)))
 
 
-def _is_plain_number(dtype: Any) -> bool:
-    return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+def _is_plain_number(dtype: Any, cast: _Cast) -> bool:
+    as_float = cast in (_as_float, _as_one_float)
+    return as_float and isinstance(dtype, np.dtype) and dtype.kind in "biuf"
 
 
 def _as_it_is(key: pd.Series) -> pd.Series:
@@ -146,6 +155,12 @@ def _as_float(key: pd.Series) -> pd.Series:
     with contextlib.suppress(TypeError, ValueError):
         return key.astype(np.float64)
     return key
+
+
+def _as_one_float(key: pd.Series) -> pd.Series:
+    """Zeros and NaNs come in several bit patterns, which pandas has not always hashed alike."""
+    key = _as_float(key)
+    return (key + 0.0).where(key.notna()) if key.dtype == np.float64 else key
 
 
 def _as_time(key: pd.Series, unit: str) -> pd.Series:
