@@ -6,6 +6,8 @@
 
 #include <unistd.h>
 
+#include <random>
+
 namespace faro {
 namespace {
 
@@ -31,10 +33,11 @@ void check_memory(Device& device, const char* name, const detail::Side& side) {
 }
 
 GpuCard own_card(const Runtime& runtime, const Device& device) {
-    const auto& machine = runtime.machine().boot_id;
-    GpuCard card{.host = environment("NCCL_HOSTID").value_or(machine),
+    // Containers may give their processes the same pid, and a fork copies this number.
+    static const auto drawn = std::random_device()();
+    GpuCard card{.host = environment("NCCL_HOSTID").value_or(runtime.machine().boot_id),
                  .bus_id = device.facts().bus_id,
-                 .process = fmt::format("{} {}", machine, getpid()),
+                 .process = fmt::format("{} {}", drawn, getpid()),
                  .allows_nccl = runtime.settings().transports.has(Path::nccl)};
     try {
         if (card.allows_nccl) card.nccl_version = nccl_module().version();
@@ -146,31 +149,37 @@ void GpuCalls::move(Stream stream) {
     }
     const Trace::Range range(channel_.runtime().trace(), by_nccl ? "nccl" : "staged", "bytes",
                              bytes);
+    // In one process, a thread that allocates or frees may wait for another GPU's kernel, and hold
+    // up the launch that this kernel is waiting for. So launches are fenced off.
+    const bool fenced = by_nccl && route.threads;
+    if (fenced) host.run({});
     if (by_nccl) {
-        // In one process, a thread that allocates or frees may wait for another GPU's kernel, and
-        // hold up the launch that this kernel is waiting for. So launches are fenced off.
-        if (route.threads) host.run({});
         list_steps(plan, steps);
         link->launch(steps, stream);
-        if (route.threads) host.run({});
-    } else {
-        try {
-            if (channel_.size() > 1) {
-                if (!staging) staging.emplace(host, device);
-                staging->run(plan, stream);
-            }
-            const auto own = plan.block_for(plan.rank);
-            auto* target = plan.recv[plan.rank].data();
-            if (own.data() != target) device.copy(target, own.data(), own.size(), stream);
-        } catch (...) {
-            channel_.fail(current_error());
-            drain(channel_, device, stream);
-            throw;
-        }
+    }
+    try {
+        if (fenced) host.run({});
+        if (!by_nccl) stage(stream);
+    } catch (...) {
+        channel_.fail(current_error());
+        if (link) link->abort();
+        drain(channel_, device, stream);
+        throw;
     }
     auto& traffic = by_nccl ? nccl_ : staged_;
     traffic.calls += 1;
     traffic.bytes += bytes;
+}
+
+void GpuCalls::stage(Stream stream) {
+    auto& [device, host, plan, route, steps, room, staging, link] = *parts_;
+    if (channel_.size() > 1) {
+        if (!staging) staging.emplace(host, device);
+        staging->run(plan, stream);
+    }
+    const auto own = plan.block_for(plan.rank);
+    auto* target = plan.recv[plan.rank].data();
+    if (own.data() != target) device.copy(target, own.data(), own.size(), stream);
 }
 
 void GpuCalls::synchronize(Stream stream) {

@@ -32,6 +32,7 @@ private:
 
     void connect();
     void move(Stream stream);
+    void stage(Stream stream);
 
     Channel& channel_;
     Exchange& exchange_;

@@ -48,7 +48,7 @@ NcclLink::NcclLink(HostSide& host, Device& device)
 
 NcclLink::~NcclLink() {
     const auto patience = channel_.runtime().settings().peer_timeout;
-    if (!poll_for(patience, [this] { return channel_.failed() || finished_->reached(); })) {
+    if (!poll_for(patience, [this] { return channel_.failed() || finished(); })) {
         channel_.fail(Error(ErrorCode::aborted,
                             fmt::format("rank {} destroyed its communicator, and its GPU work was "
                                         "still unfinished {} later; call synchronize() first",
@@ -115,7 +115,7 @@ void NcclLink::guard() {
         if (dismissed.wait_for(guard_interval) == std::future_status::ready) return;
         try {
             ready();
-            look_for_leavers();
+            if (!finished()) look_for_leavers();
         } catch (...) {
             channel_.fail(current_error());
         }
@@ -123,17 +123,25 @@ void NcclLink::guard() {
     abort();
 }
 
+/// NCCL does not notice when the GPU fails and drops its kernel, for which the peers then wait.
+bool NcclLink::finished() noexcept {
+    auto launched = launched_.load();
+    if (launched == never) return true;
+    try {
+        if (!finished_->reached()) return false;
+    } catch (const Error& error) {
+        if (!exiting) channel_.fail(error);
+    }
+    launched_.compare_exchange_strong(launched, never);
+    return true;
+}
+
 /// A rank that has left may have done its part, or have exited with its kernel still queued. Only
 /// time tells which.
 void NcclLink::look_for_leavers() {
     const auto now = Clock::now();
     const auto patience = channel_.runtime().settings().peer_timeout;
-    auto launched = launched_.load();
-    if (launched == never || now - launched < patience) return;
-    if (poll_for(0s, [this] { return finished_->reached(); })) {
-        launched_.compare_exchange_strong(launched, never);
-        return;
-    }
+    if (launched_.load() > now - patience) return;
     for (int peer = 0; peer < channel_.size(); ++peer) {
         if (peer == channel_.rank()) continue;
         if (const auto absence = channel_.absence(peer)) throw Error(*absence);

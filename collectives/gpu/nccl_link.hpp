@@ -33,6 +33,7 @@ private:
     auto use(Call call);
     void enqueue(std::span<const Nccl::Step> steps, Stream stream);
     void guard();
+    [[nodiscard]] bool finished() noexcept;
     void look_for_leavers();
     void end(bool abort) noexcept;
 

@@ -43,25 +43,48 @@ void release(Device& device, Release call) noexcept {
     }
 }
 
-/// Whether this process has a context on a GPU. The runtime cannot say, but its driver can.
-bool in_use(int ordinal) {
-    static auto* const get_state = [] {
-        void* function = nullptr;
-        check(cudaGetDriverEntryPointByVersion("cuDevicePrimaryCtxGetState", &function, 12000,
-                                               cudaEnableDefault, nullptr),
-              "reach its driver");
-        return reinterpret_cast<decltype(&cuDevicePrimaryCtxGetState)>(function);
-    }();
-    unsigned flags = 0;
-    int active = 0;
-    return get_state == nullptr || get_state(ordinal, &flags, &active) != CUDA_SUCCESS ||
-           active != 0;
+/// The runtime loads the driver, so the module need not link it.
+template <class Function>
+Function* from_driver(const char* name) {
+    void* function = nullptr;
+    check(cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault, nullptr),
+          "reach its driver");
+    if (function == nullptr) fail(ErrorCode::unsupported, "the NVIDIA driver lacks {}", name);
+    return reinterpret_cast<Function*>(function);
 }
 
-cudaPointerAttributes attributes_of(const void* memory) {
-    cudaPointerAttributes attributes{};
-    check(cudaPointerGetAttributes(&attributes, memory), "look up a buffer");
-    return attributes;
+/// Whether this process has a context on a GPU.
+bool in_use(int ordinal) {
+    static auto* const get_state =
+        from_driver<decltype(cuDevicePrimaryCtxGetState)>("cuDevicePrimaryCtxGetState");
+    unsigned flags = 0;
+    int active = 0;
+    return get_state(ordinal, &flags, &active) != CUDA_SUCCESS || active != 0;
+}
+
+struct Place {
+    /// Empty for host memory.
+    std::optional<int> gpu;
+    bool managed;
+};
+
+/// The runtime's way to ask would create a context on the current GPU.
+Place place_of(const void* memory) {
+    static auto* const get =
+        from_driver<decltype(cuPointerGetAttributes)>("cuPointerGetAttributes");
+    unsigned type = 0;
+    int ordinal = 0;
+    unsigned managed = 0;
+    std::array names{CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                     CU_POINTER_ATTRIBUTE_IS_MANAGED};
+    std::array<void*, 3> values{&type, &ordinal, &managed};
+    const auto result =
+        get(names.size(), names.data(), values.data(), reinterpret_cast<CUdeviceptr>(memory));
+    if (result != CUDA_SUCCESS) {
+        fail(ErrorCode::system, "CUDA cannot look up a buffer: driver error {}",
+             static_cast<int>(result));
+    }
+    return {type == CU_MEMORYTYPE_DEVICE ? std::optional(ordinal) : std::nullopt, managed != 0};
 }
 
 class CudaEvent final : public DeviceEvent {
@@ -120,10 +143,8 @@ public:
     const Facts& facts() const noexcept override { return facts_; }
 
     bool holds(const void* memory) override {
-        const Current current(*this);
-        const auto attributes = attributes_of(memory);
-        return attributes.type == cudaMemoryTypeManaged ||
-               (attributes.type == cudaMemoryTypeDevice && attributes.device == facts_.ordinal);
+        const auto place = place_of(memory);
+        return place.managed || place.gpu == facts_.ordinal;
     }
 
     std::shared_ptr<std::byte> allocate(std::size_t bytes) override {
@@ -218,8 +239,8 @@ Device& open(const void* memory) {
     int ordinal = 0;
     check(cudaGetDevice(&ordinal), "name the current GPU");
     if (memory != nullptr) {
-        const auto attributes = attributes_of(memory);
-        if (attributes.type == cudaMemoryTypeDevice) ordinal = attributes.device;
+        if (const auto place = place_of(memory); !place.managed)
+            ordinal = place.gpu.value_or(ordinal);
     }
     static std::mutex mutex;
     // Never destroyed, since a program's own static objects may hold GPU memory.

@@ -232,6 +232,18 @@ TEST_P(Streams, MixWithHostCallsGroupsAndThreads) {
     });
 }
 
+TEST_P(Streams, TakeManagedMemory) {
+    run_on_gpus(GetParam(), [](Communicator& comm, Process& /*self*/, Gpu& gpu) {
+        void* memory = nullptr;
+        ASSERT_EQ(CUDA(cudaMallocManaged)(&memory, 3 * sizeof(int), cudaMemAttachGlobal),
+                  cudaSuccess);
+        const std::span all(static_cast<int*>(memory), 3);
+        const auto mine = gpu.upload(std::vector{comm.rank()});
+        comm.allgather(mine, all, gpu.stream);
+        EXPECT_THAT(gpu.download<int>(all), ElementsAre(0, 1, 2));
+    });
+}
+
 TEST_P(Streams, KeepAllreducesPromises) {
     run_on_gpus(GetParam(), [](Communicator& comm, Process& self, Gpu& gpu) {
         for (const auto reduce : {Reduce::min, Reduce::max}) {

@@ -211,6 +211,22 @@ TEST(DoublesOnly, ARankThatExitsWithItsKernelQueuedIsLost) {
     });
 }
 
+TEST(DoublesOnly, AGpuThatFailsAfterTheCallFailsEveryRank) {
+    run_on_gpus({.nccl = true}, [](Communicator& comm, Process& self, Gpu& gpu) {
+        Swap swap(comm, gpu);
+        std::optional<Gate> gate;
+        if (comm.rank() == 1) {
+            // Its kernel never runs, and it makes no further call.
+            gate.emplace(gpu);
+            swap.enqueue();
+            CUDA(doubles_fail)("cudaEventQuery", 0, 1'000'000);
+        } else {
+            EXPECT_THAT(error_of([&] { swap.whole(); }), Is(ErrorCode::system, "CUDA cannot", 1));
+        }
+        self.sync();
+    });
+}
+
 TEST(DoublesOnly, NcclIsLeftAloneOnceTheProcessIsExiting) {
     run_on_gpus({.nccl = true}, [](Communicator& comm, Process& self, Gpu& gpu) {
         // Destroyed after the exit handlers that NCCL's start registers.

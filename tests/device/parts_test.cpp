@@ -82,6 +82,12 @@ TEST_P(OneGpu, AllocatesCopiesAndOrdersStreams) {
         copied->wait();
         EXPECT_TRUE(copied->reached());
         device.deallocate(copy, gpu.stream);
+
+        auto* stream = static_cast<cudaStream_t>(other.stream.handle);
+        cudaGraph_t graph = nullptr;
+        EXPECT_EQ(CUDA(cudaStreamBeginCapture)(stream, cudaStreamCaptureModeGlobal), cudaSuccess);
+        EXPECT_TRUE(copied->reached());
+        EXPECT_EQ(CUDA(cudaStreamEndCapture)(stream, &graph), cudaSuccess);
     });
 }
 

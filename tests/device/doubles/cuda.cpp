@@ -1,8 +1,6 @@
 // The CUDA double's GPUs and streams. A stream is a thread that runs late.
 #include "tests/device/doubles/world.hpp"
 
-#include <cuda.h>
-
 #include <thread>
 #include <utility>
 
@@ -13,6 +11,7 @@ namespace {
 constexpr std::chrono::microseconds lateness{200};
 
 thread_local int chosen = 0;
+thread_local auto capture_mode = cudaStreamCaptureModeGlobal;
 thread_local cudaError_t last_error = cudaSuccess;
 thread_local std::map<int, CUstream_st*> thread_streams;
 
@@ -130,8 +129,10 @@ cudaError_t cudaDriverGetVersion(int* version) {
 
 cudaError_t cudaGetDriverEntryPointByVersion(const char* symbol, void** function, unsigned,
                                              unsigned long long, cudaDriverEntryPointQueryResult*) {
-    if (std::string_view(symbol) != "cuDevicePrimaryCtxGetState") misuse(symbol);
-    *function = reinterpret_cast<void*>(primary_context_state);
+    const std::map<std::string, void*> known{
+        {"cuDevicePrimaryCtxGetState", reinterpret_cast<void*>(primary_context_state)},
+        {"cuPointerGetAttributes", reinterpret_cast<void*>(pointer_attributes)}};
+    *function = known.at(symbol);
     return cudaSuccess;
 }
 
@@ -218,7 +219,8 @@ cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* 
     return cudaSuccess;
 }
 
-cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* /*mode*/) {
+cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
+    std::swap(*mode, capture_mode);
     return cudaSuccess;
 }
 
@@ -242,6 +244,11 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
 cudaError_t cudaEventQuery(cudaEvent_t event) {
     if (must_fail("cudaEventQuery")) return refuse(cudaErrorLaunchFailure);
     const Lock lock(world.mutex);
+    for (const auto& stream : world.streams) {
+        if (stream.capturing && capture_mode != cudaStreamCaptureModeRelaxed) {
+            misuse("a query that spoils the capture of a graph");
+        }
+    }
     return event->reached() ? cudaSuccess : cudaErrorNotReady;
 }
 

@@ -65,7 +65,7 @@ std::byte* locate(int gpu, const void* memory, std::size_t bytes, bool may_be_pi
     const auto offset = static_cast<std::size_t>(static_cast<const std::byte*>(memory) - start);
     if (bytes > block.bytes - offset) misuse("the GPU went past the end of a block");
     if (block.gpu == pinned && may_be_pinned) return const_cast<std::byte*>(start) + offset;
-    if (block.gpu != gpu) misuse("memory that is not this GPU's");
+    if (block.gpu != gpu && !block.managed) misuse("memory that is not this GPU's");
     return block.contents.data() + offset;
 }
 
@@ -73,6 +73,23 @@ std::byte* locate(int gpu, const void* memory, std::size_t bytes, bool may_be_pi
 
 std::byte* doubles::reach(int gpu, const void* memory, std::size_t bytes) {
     return bytes > 0 ? locate(gpu, memory, bytes, false) : nullptr;
+}
+
+CUresult doubles::pointer_attributes(unsigned count, CUpointer_attribute* names, void** values,
+                                     CUdeviceptr address) {
+    const Lock lock(world.mutex);
+    const auto found = block_at(reinterpret_cast<void*>(address));
+    if (found == world.blocks.end()) return CUDA_SUCCESS;
+    const auto& block = found->second;
+    const std::map<CUpointer_attribute, int> known{
+        {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+         block.gpu == pinned ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE},
+        {CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, std::max(block.gpu, 0)},
+        {CU_POINTER_ATTRIBUTE_IS_MANAGED, block.managed}};
+    for (unsigned index = 0; index < count; ++index) {
+        *static_cast<int*>(values[index]) = known.at(names[index]);
+    }
+    return CUDA_SUCCESS;
 }
 
 void doubles_set_capacity(std::size_t bytes) {
@@ -93,14 +110,11 @@ std::size_t doubles_bytes_pinned() {
 // The parameters have CUDA's meanings, but not its names.
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 
-cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* memory) {
+cudaError_t cudaMallocManaged(void** memory, std::size_t bytes, unsigned /*flags*/) {
+    const auto result = allocate(memory, bytes, true);
     const Lock lock(world.mutex);
-    *attributes = {};
-    if (const auto found = block_at(memory); found != world.blocks.end()) {
-        attributes->type = found->second.gpu == pinned ? cudaMemoryTypeHost : cudaMemoryTypeDevice;
-        attributes->device = found->second.gpu;
-    }
-    return cudaSuccess;
+    if (result == cudaSuccess) block_at(*memory)->second.managed = true;
+    return result;
 }
 
 cudaError_t cudaMalloc(void** memory, std::size_t bytes) {

@@ -3,6 +3,8 @@
 
 #include "tests/device/doubles/doubles.hpp"
 
+#include <cuda.h>
+
 #include <atomic>
 #include <condition_variable>
 #include <deque>
@@ -38,6 +40,8 @@ struct Block {
     std::vector<std::byte> contents{};
     /// Memory from cudaMallocAsync is not there until its stream gets that far.
     bool usable = true;
+    /// Any GPU may touch it. Unlike the real thing, the host may not.
+    bool managed = false;
 };
 
 struct World {
@@ -59,5 +63,7 @@ cudaError_t refuse(cudaError_t error);
 
 /// The current GPU, which gets a context.
 int current();
+
+decltype(cuPointerGetAttributes) pointer_attributes;
 
 }  // namespace doubles
