@@ -11,6 +11,7 @@
 #include <array>
 #include <filesystem>
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a member of that name.
 #define FIND(module, name) decltype(&::name) name = find<decltype(&::name)>(module, #name)
 
 namespace faro::perf {
