@@ -120,43 +120,67 @@ void copy_fixed(Pen& pen, std::size_t width, const std::byte* source, Rows slots
     }
 }
 
+/// Whether slots of strings or lists must be taken one by one, rather than as one stretch.
+bool scattered(const View& view, Rows slots) noexcept {
+    return slots.picks != nullptr || (view.validity != nullptr && !view.trimmed);
+}
+
+/// Calls `use(index, begin, end)` with the contents of each slot, which for a null are none.
+template <class Offset, class Use>
+[[gnu::always_inline]] inline void each_range(const View& view, Rows slots, Use use) {
+    const auto range = [&use, offsets = view.first](auto index, auto slot) {
+        use(index, load<Offset>(offsets, slot), load<Offset>(offsets, slot + 1));
+    };
+    if (view.validity == nullptr) return slots.each(range);
+    slots.each([&](auto index, auto slot) {
+        if (load_bit(view.validity, slot)) return range(index, slot);
+        use(index, 0, 0);
+    });
+}
+
 /// Appends the offsets of strings or lists whose contents will follow `total` earlier ones, and
 /// gives those contents, which end by `size`, to `use(first, count)`. Returns the new total.
 template <class Offset, class Use>
-std::uint64_t copy_offsets(const Type& type, const std::byte* source, std::uint64_t size,
-                           Rows slots, Pen& pen, std::uint64_t total, Use use) {
+std::uint64_t copy_offsets(const Type& type, const View& view, std::uint64_t size, Rows slots,
+                           Pen& pen, std::uint64_t total, Use use) {
     auto* const target = pen ? pen.claim(slots.count * sizeof(Offset)) : nullptr;
-    const auto take = [&](std::uint64_t from, std::uint64_t to) {
-        const std::uint64_t begin = load<Offset>(source, from);
-        const std::uint64_t end = load<Offset>(source, to);
+    const auto take = [&](std::uint64_t begin, std::uint64_t end) {
         if (begin > end || end > size) throw Malformed(type);
         use(begin, end - begin);
         total += end - begin;
     };
-    if (slots.picks) {
-        for (std::uint64_t index = 0; index < slots.count; ++index) {
-            const auto slot = slots.base + slots.picks[index];
-            take(slot, slot + 1);
+    if (scattered(view, slots)) {
+        each_range<Offset>(view, slots, [&](auto index, std::uint64_t begin, std::uint64_t end) {
+            take(begin, end);
             if (target) store(target, index, static_cast<Offset>(total));
-        }
+        });
         return total;
     }
-    const auto shift = static_cast<Offset>(total - load<Offset>(source, slots.base));
+    const auto* const offsets = view.first + slots.base * sizeof(Offset);
+    const auto shift = static_cast<Offset>(total - load<Offset>(offsets));
     for (std::uint64_t index = 0; target && index < slots.count; ++index) {
-        store<Offset>(target, index, load<Offset>(source, slots.base + index + 1) + shift);
+        store<Offset>(target, index, load<Offset>(offsets, index + 1) + shift);
     }
-    take(slots.base, slots.base + slots.count);
+    take(load<Offset>(offsets), load<Offset>(offsets, slots.count));
     return total;
 }
 
 template <class Offset>
 void copy_strings(const Type& type, const View& view, Rows slots, Output& out) {
+    out.extent.detail = copy_offsets<Offset>(type, view, view.string_bytes, slots, out.first,
+                                             out.extent.detail, [](auto, auto) {});
+    if (!out.second) return;
+    // In a loop of its own, once the offsets are in the cache: loads wait for a store's address.
     auto pen = out.second;
-    const auto* const strings = view.second;
-    out.extent.detail = copy_offsets<Offset>(type, view.first, view.string_bytes, slots, out.first,
-                                             out.extent.detail, [&](auto first, auto count) {
-                                                 if (pen) pen.put({strings + first, count});
-                                             });
+    const auto put = [&pen, strings = view.second](auto, std::uint64_t begin, std::uint64_t end) {
+        pen.put({strings + begin, end - begin});
+    };
+    if (scattered(view, slots)) {
+        each_range<Offset>(view, slots, put);
+    } else {
+        put(0, load<Offset>(view.first, slots.base),
+            load<Offset>(view.first, slots.base + slots.count));
+    }
     out.second = pen;
 }
 
@@ -182,7 +206,7 @@ void copy_views(const Type& type, const View view, Rows slots, Output& out) {
 template <class Offset>
 void copy_lists(const Type& type, const View* view, Rows slots, Output* out) {
     Picker items(type.children[0], view + 1, out + 1);
-    copy_offsets<Offset>(type, view->first, view[1].length, slots, out->first, items.rows(),
+    copy_offsets<Offset>(type, *view, view[1].length, slots, out->first, items.rows(),
                          [&](auto first, auto count) { items.add(first, count); });
     items.finish();
 }
@@ -321,13 +345,12 @@ void append_nulls(const Type& type, std::uint64_t count, Output* out) {
     out->extent.rows += count;
 }
 
-void copy_block(const Type& type, const View* view, Rows slots, Output* out) {
-    if (view->validity) out->extent.nullable = true;
-    if (out->validity) copy_bits(out->validity, out->extent.rows, view->validity, slots);
+/// Out of line, so that a short visit to a fixed-width column does not pay for its frame.
+[[gnu::noinline]] void copy_block(const Type& type, const View* view, Rows slots, Output* out) {
     switch (type.form) {
-        case Form::null: return;
+        case Form::null:
+        case Form::fixed: return;
         case Form::boolean: return copy_bits(out->first, out->extent.rows, view->first, slots);
-        case Form::fixed: return copy_fixed(out->first, type.width, view->first, slots);
         case Form::binary:
             return type.width == 4 ? copy_strings<std::uint32_t>(type, *view, slots, *out)
                                    : copy_strings<std::uint64_t>(type, *view, slots, *out);
@@ -357,7 +380,13 @@ void append(const Type& type, const View* view, Rows rows, Output* out) {
     rows.base += view->offset;
     for (std::uint64_t done = 0; done < rows.count; done += block_rows) {
         const auto slots = rows.part(done, std::min(done + block_rows, rows.count));
-        copy_block(type, view, slots, out);
+        if (view->validity) out->extent.nullable = true;
+        if (out->validity) copy_bits(out->validity, out->extent.rows, view->validity, slots);
+        if (type.form == Form::fixed) {
+            copy_fixed(out->first, type.width, view->first, slots);
+        } else {
+            copy_block(type, view, slots, out);
+        }
         out->extent.rows += slots.count;
     }
 }

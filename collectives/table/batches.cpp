@@ -86,7 +86,7 @@ void Batches::join(ArrowArray* out) {
     // A little more than the most is better than a small batch for the rest.
     const auto wanted = rows_ < most_rows_ + most_rows_ / 4 ? rows_ : most_rows_;
     auto joined = joiner_.join(parts_, wanted);
-    most_rows_ = joined.rows < wanted ? joined.rows : std::min(2 * most_rows_, batch_rows);
+    most_rows_ = joined.overflowed ? joined.rows : std::min(2 * most_rows_, batch_rows);
 
     rows_ -= joined.rows;
     auto part = parts_.begin();

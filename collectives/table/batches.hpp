@@ -6,14 +6,25 @@
 #include "collectives/table/catalog.hpp"
 #include "collectives/table/join.hpp"
 
+#include <mutex>
+
 namespace faro {
 
 class Table::Contents {
 public:
+    /// Counting may mean reading from disk, so Tables of the same rows share the result.
+    struct Size {
+        std::mutex mutex;
+        bool counted = false;
+        std::uint64_t rows = 0;
+        std::uint64_t bytes = 0;
+    };
+
     std::shared_ptr<const table::Catalog> catalog;
     std::size_t partitions = 0;
     /// The pieces of each partition, counted from 0. Any thread may call.
     std::function<Records(std::size_t)> read;
+    std::shared_ptr<Size> size;
 };
 
 namespace table {

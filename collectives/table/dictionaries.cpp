@@ -15,6 +15,8 @@ constexpr std::uint64_t small_length = 16384;
 /// A receiver keeps what all ranks have shared, beside its limit. A field's first dictionary, which
 /// any batch of the result holds anyway, may go beyond this.
 constexpr std::uint64_t most_kept = 16 * MiB;
+/// Ordered ones have no other way to travel, so each rank may share this much under any limit.
+constexpr std::uint64_t least_ordered = MiB;
 /// What it takes to keep one, apart from its values.
 constexpr std::uint64_t upkeep = KiB;
 
@@ -83,11 +85,20 @@ std::uint64_t Dictionaries::number(const Type& type, const View* values, const P
     lock.lock();
     if (const auto known = field.numbers.find(key); known != field.numbers.end())
         return known->second;
-    const auto allowance = field.numbers.empty() ? post_.largest_parcel()
-                                                 : std::min(post_.largest_parcel(), most_kept);
-    const bool room =
-        bytes_ + bytes + upkeep <= std::max(allowance / post_.ranks(), 2 * small_bytes);
-    if (!type.is_ordered() && (!wanted || !room)) return 0;
+    const bool first = field.numbers.empty();
+    const auto has_room = [&](std::uint64_t for_all, std::uint64_t least) {
+        return bytes_ + bytes + upkeep <=
+               std::max(std::min(for_all, post_.largest_parcel()) / post_.ranks(), least);
+    };
+    if (!type.is_ordered()) {
+        if (!wanted || !has_room(first ? UINT64_MAX : most_kept, 2 * small_bytes)) return 0;
+    } else if (!first && !has_room(UINT64_MAX, least_ordered)) {
+        fail(
+            ErrorCode::out_of_resources,
+            R"(field "{}" has had {} different ordered dictionaries, which every rank must keep whole; )"
+            "give its batches one dictionary, make it unordered, or raise the memory limit",
+            type.name, field.numbers.size() + 1);
+    }
     bytes_ += bytes + upkeep;
     const auto given = static_cast<std::uint64_t>(post_.rank()) << count_bits | ++count_;
     field.numbers.emplace(key, given);

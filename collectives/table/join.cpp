@@ -42,7 +42,8 @@ Joiner::Joined Joiner::join(std::span<const Part> parts, std::uint64_t rows) {
             return true;
         });
     };
-    for (;; rows /= 2) {
+    bool overflowed = false;
+    for (;; rows /= 2, overflowed = true) {
         list_fields(type_, 0, false);
         if (!fields_.empty())
             rows = visit_parts(parts, rows, [&](Rows) { return compare_dictionaries(type_, 0); });
@@ -62,7 +63,7 @@ Joiner::Joined Joiner::join(std::span<const Part> parts, std::uint64_t rows) {
     aim(type_, outputs_.data(), memory.get());
     append_parts();
     fields_.clear();
-    return {memory, {memory.get(), bytes}, rows};
+    return {memory, {memory.get(), bytes}, rows, overflowed};
 }
 
 /// A dictionary among another's values is never shared.

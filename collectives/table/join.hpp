@@ -23,6 +23,7 @@ public:
         std::shared_ptr<const std::byte> memory;
         ByteView piece;
         std::uint64_t rows = 0;
+        bool overflowed = false;
     };
 
     /// Both must outlive this.

@@ -26,9 +26,8 @@ constexpr std::uint64_t residue(T value) noexcept {
         static_cast<std::conditional_t<std::is_signed_v<T>, std::int64_t, std::uint64_t>>(value);
     const std::uint64_t sum =
         (static_cast<std::uint64_t>(wide) & prime) + static_cast<std::uint64_t>(wide >> prime_bits);
-    if (sum < prime) [[likely]]
-        return sum;
-    return static_cast<std::int64_t>(sum) < 0 ? sum + prime : sum - prime;
+    const auto near = static_cast<std::int64_t>(sum);
+    return sum + (near < 0 ? prime : 0) - (near >= static_cast<std::int64_t>(prime) ? prime : 0);
 }
 
 constexpr std::uint64_t times(std::uint64_t one, std::uint64_t other) noexcept {
@@ -81,14 +80,30 @@ std::uint64_t real_residue(Bits bits) noexcept {
     return negative != 0 && size != 0 ? prime - size : size;
 }
 
-/// The high bits depend on all of both. The multipliers are SplitMix64's.
-constexpr std::uint64_t mix(std::uint64_t hash, std::uint64_t value) noexcept {
-    auto mixed = (hash + value) * 0xBF58476D1CE4E5B9;
-    mixed = (mixed ^ mixed >> 32) * 0x94D049BB133111EB;
-    return mixed;
+/// The high bits depend on all of both. It has 32-bit steps, which AVX2 does eight at a time.
+constexpr std::uint32_t mix(std::uint32_t hash, std::uint64_t value) noexcept {
+    hash = (hash ^ static_cast<std::uint32_t>(value)) * 0x85EBCA6B;
+    hash = ((hash ^ hash >> 15) + static_cast<std::uint32_t>(value >> 32)) * 0xC2B2AE35;
+    return (hash ^ hash >> 15) * 0x9E3779B1;
 }
 
-constexpr std::uint64_t first_hash = 0x9E3779B97F4A7C15;
+constexpr std::uint32_t first_hash = 0x7F4A7C15;
+
+#if defined(__x86_64__)
+template <class Loop>
+[[gnu::target("avx2"), gnu::flatten]] void with_avx2(Loop loop) {
+    loop();
+}
+#endif
+
+/// Runs a loop that the compiler can vectorise, with the widest vectors that pay here.
+template <class Loop>
+void vectorised(Loop loop) {
+#if defined(__x86_64__)
+    if (__builtin_cpu_supports("avx2")) return with_avx2(loop);
+#endif
+    loop();
+}
 
 /// In nanoseconds, for a date, time, timestamp or duration.
 std::uint64_t time_unit(std::string_view format) noexcept {
@@ -168,22 +183,24 @@ Keys::Keys(const Type& schema, const Rule& rule) : partitions_(rule.partitions) 
 
 void Keys::assign(const View* batch, std::uint64_t first,
                   std::span<std::uint32_t> partitions) const {
-    first += batch->offset;
     if (partition_column_) return read_partitions(batch, first, partitions);
-    std::array<std::uint64_t, hashed_rows> hashes;
     std::array<std::uint64_t, hashed_rows> values;
     for (std::size_t done = 0; done < partitions.size(); done += hashed_rows) {
-        const auto count = std::min(hashed_rows, partitions.size() - done);
-        std::fill_n(hashes.begin(), count, first_hash);
+        const auto hashes =
+            partitions.subspan(done, std::min(hashed_rows, partitions.size() - done));
+        std::ranges::fill(hashes, first_hash);
         for (const auto& key : keys_) {
-            read(key, *key.column, batch + key.column->at, {first + done, count}, values.data());
-            for (std::size_t row = 0; row < count; ++row)
-                hashes[row] = mix(hashes[row], values[row]);
+            read(key, *key.column, batch + key.column->at, {first + done, hashes.size()},
+                 values.data());
+            vectorised([hashes, &values] {
+                for (std::size_t row = 0; row < hashes.size(); ++row)
+                    hashes[row] = mix(hashes[row], values[row]);
+            });
         }
-        for (std::size_t row = 0; row < count; ++row) {
-            partitions[done + row] =
-                static_cast<std::uint32_t>((hashes[row] >> 32) * partitions_ >> 32);
-        }
+        vectorised([hashes, count = static_cast<std::uint32_t>(partitions_)] {
+            for (auto& hash : hashes)
+                hash = static_cast<std::uint32_t>(std::uint64_t{hash} * count >> 32);
+        });
     }
 }
 
@@ -270,7 +287,14 @@ void Keys::read(const Key& key, const Type& type, const View* view, Rows rows,
         });
     } else {
         with_integer(type, [&](auto zero) {
-            each([&](auto slot) { return residue(load<decltype(zero)>(items, slot)); });
+            const auto value_at = [items](auto slot) {
+                return residue(load<decltype(zero)>(items, slot));
+            };
+            if (view->validity || slots.picks) return each(value_at);
+            vectorised([=] {
+                for (std::size_t row = 0; row < slots.count; ++row)
+                    values[row] = value_at(slots.base + row);
+            });
         });
     }
     for (std::size_t row = 0; key.unit != 1 && row < rows.count; ++row) {

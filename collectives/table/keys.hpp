@@ -22,7 +22,7 @@ public:
     /// Throws for a column that is not there, or cannot be a key. `schema` must outlive this.
     Keys(const Type& schema, const Rule& rule);
 
-    /// The partitions of a batch's rows from `first` on.
+    /// The partitions of the columns' rows from `first` on.
     void assign(const View* batch, std::uint64_t first, std::span<std::uint32_t> partitions) const;
 
 private:

@@ -12,6 +12,7 @@ core_sources += files(
   'scatter.cpp',
   'schema.cpp',
   'shuffle.cpp',
+  'sorting.cpp',
   'state.cpp',
   'table.cpp',
   'type.cpp',

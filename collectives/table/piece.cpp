@@ -96,6 +96,7 @@ private:
         const auto extent = heading.extent();
         *view = {};
         view->length = extent.rows;
+        view->trimmed = true;
         view->absent = heading.has(Heading::absent);
         // So that no size below overflows.
         if (std::bit_width(extent.rows) + std::bit_width(type.width | 63) > 62 ||

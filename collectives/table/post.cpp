@@ -5,8 +5,8 @@
 namespace faro::table {
 namespace {
 
-/// Their positions fill 256 KiB, and so stay in the second-level cache.
-constexpr std::size_t most_listed = 65536;
+/// A count for each fills 64 KiB.
+constexpr std::size_t most_listed = 16384;
 
 void require_open(bool open) {
     if (!open) fail(ErrorCode::invalid_argument, "it called finish() during an insert");
@@ -15,22 +15,16 @@ void require_open(bool open) {
 }  // namespace
 
 Post::Post(Shuffle::State& shuffle) : shuffle_(shuffle), placement_(shuffle.terms().placement) {
-    if (positions() > most_listed) return;
-    for (std::size_t partition = 0; partition < positions(); ++partition) {
-        position_of_.push_back(placement_.position_of(partition));
+    const auto partitions = placement_.partitions() - ranks();
+    if (partitions > most_listed) return;
+    for (std::uint32_t partition = 0; partition < partitions; ++partition) {
+        by_position_.emplace_back(position_of(partition), partition);
     }
-}
-
-void Post::locate(std::span<std::uint32_t> partitions) const noexcept {
-    if (position_of_.empty()) {
-        for (auto& partition : partitions) partition = placement_.position_of(partition);
-    } else {
-        for (auto& partition : partitions) partition = position_of_[partition];
-    }
+    std::ranges::sort(by_position_);
 }
 
 std::size_t Post::notes() const noexcept {
-    const std::size_t last = positions() - 1;
+    const std::size_t last = placement_.partitions() - 1;
     return last - (last + ranks() - rank()) % ranks();
 }
 

@@ -21,20 +21,23 @@ public:
     /// with others. Asking for room takes about as long as that copy.
     static constexpr std::size_t most_staged = 256 * KiB;
 
+    using Listing = std::pair<shuffle::Position, std::uint32_t>;
+
     explicit Post(Shuffle::State& shuffle);
 
     [[nodiscard]] Shuffle::State& shuffle() const noexcept { return shuffle_; }
     [[nodiscard]] int rank() const noexcept { return shuffle_.channel().rank(); }
     [[nodiscard]] int ranks() const noexcept { return shuffle_.channel().size(); }
-    /// One more than the last Position.
-    [[nodiscard]] std::size_t positions() const noexcept { return placement_.partitions(); }
     /// An eighth of the lowest memory limit.
     [[nodiscard]] std::size_t largest_parcel() const noexcept {
         return shuffle_.terms().sizes.fragment;
     }
 
-    /// Replaces each partition by its Position.
-    void locate(std::span<std::uint32_t> partitions) const noexcept;
+    [[nodiscard]] shuffle::Position position_of(std::size_t partition) const noexcept {
+        return placement_.position_of(partition);
+    }
+    /// Each position with its partition, ascending. Empty if there are too many to go through.
+    [[nodiscard]] std::span<const Listing> by_position() const noexcept { return by_position_; }
 
     /// The partition that holds this rank's notes.
     [[nodiscard]] std::size_t notes() const noexcept;
@@ -52,8 +55,7 @@ public:
 private:
     Shuffle::State& shuffle_;
     const shuffle::Placement& placement_;
-    /// Saves a division for each row, unless there are too many partitions.
-    std::vector<shuffle::Position> position_of_;
+    std::vector<Listing> by_position_;
 };
 
 }  // namespace faro::table

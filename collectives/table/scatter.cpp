@@ -12,13 +12,8 @@ namespace {
 /// microseconds for each batch, and pieces of this size are handed out as they are.
 constexpr std::uint64_t piece_rows = 16384;
 constexpr std::uint64_t fewest_rows = 131072;
-constexpr std::uint64_t most_rows = std::uint64_t{1} << 20;
-constexpr std::uint64_t most_bytes = 48 * MiB;
-
-/// All pieces advance together through a column, so that a window of this many rows is all that
-/// must stay in the cache. But no piece is visited for fewer than `shortest_visit` rows.
-constexpr std::uint64_t window_rows = 16384;
-constexpr std::uint64_t shortest_visit = 128;
+constexpr std::uint64_t most_rows = std::uint64_t{1} << 21;
+constexpr std::uint64_t most_bytes = 80 * MiB;
 
 /// Working memory up to this size is too small to be worth counting.
 constexpr std::size_t most_uncounted = MiB;
@@ -29,8 +24,41 @@ constexpr std::uint64_t sample_rows = 1024;
 /// Pieces are written in groups that need about this many Outputs.
 constexpr std::size_t most_outputs = 8192;
 
-/// Positions are sorted by digits of up to this many bits.
-constexpr unsigned widest_digit = 14;
+constexpr std::size_t line = 64;
+
+/// Asks for the memory of some rows of a column, which picking them would touch in no order.
+class ReadAhead {
+public:
+    ReadAhead(const Type& column, const View& view, Rows rows, std::size_t steps) noexcept {
+        if (count_buffers(column.form) == 0 || rows.count == 0) return;
+        const auto slot = view.offset + rows.base;
+        parts_[0] = {view.first + slot * column.width, rows.count * column.width};
+        if (column.form == Form::binary) {
+            const auto begin = load_number(view.first, column.width, slot);
+            const auto end = load_number(view.first, column.width, slot + rows.count);
+            if (begin <= end && end <= view.string_bytes)
+                parts_[1] = {view.second + begin, end - begin};
+        }
+        for (std::size_t part = 0; part < parts_.size(); ++part) {
+            // Longer values are read well enough without.
+            if (parts_[part].size() > rows.count * line) parts_[part] = {};
+            steps_[part] = (parts_[part].size() / steps + line) / line * line;
+        }
+    }
+
+    void step() noexcept {
+        for (std::size_t part = 0; part < parts_.size(); ++part) {
+            auto& rest = parts_[part];
+            const auto bytes = std::min(steps_[part], rest.size());
+            for (std::size_t at = 0; at < bytes; at += line) __builtin_prefetch(&rest[at], 0, 2);
+            rest = rest.subspan(bytes);
+        }
+    }
+
+private:
+    std::array<ByteView, 2> parts_;
+    std::array<std::size_t, 2> steps_{};
+};
 
 }  // namespace
 
@@ -47,37 +75,32 @@ struct Scatter::Room {
     [[nodiscard]] std::uint64_t target() const noexcept { return pieces / 8 * 7; }
 };
 
+/// The rows that are sent together, and the working memory for them.
 struct Scatter::Chunk {
-    struct Piece {
-        /// Its rows, in `order`.
-        std::uint32_t first;
-        std::uint32_t count;
-        std::uint64_t bytes;
-        /// Where its next column goes.
-        std::byte* next;
-    };
+    Chunk(const Scatter& scatter, const View* of, Rows some, Arena& arena) noexcept
+        : batch(of), rows(some), sorting(scatter.post_, scatter.rule_, some, arena) {
+        const auto pieces = sorting.most_groups();
+        arena.take(entries, pieces);
+        arena.take(bytes, pieces);
+        arena.take(next, pieces);
+        arena.take(chosen, pieces);
+        arena.take(extents, pieces * scatter.schema_.nodes);
+    }
 
     const View* batch;
-    std::uint64_t first;
-    std::uint64_t rows;
+    Rows rows;
+    Sorting sorting;
 
-    // In the working memory.
-    std::span<std::uint32_t> positions{};
-    std::span<std::uint32_t> order{};
-    std::span<std::uint32_t> spare{};
-    std::span<Piece> pieces{};
-    std::span<shuffle::Entry> entries{};
+    // For each piece, in the order of the groups.
+    std::span<shuffle::Entry> entries;
+    std::span<std::uint64_t> bytes;
+    /// Where its next column goes.
+    std::span<std::byte*> next;
+    /// For each node.
+    std::span<Extent> extents;
+
     /// The numbers of the pieces that a pass is for.
-    std::span<std::uint32_t> chosen{};
-    /// For each piece, for each node.
-    std::span<Extent> extents{};
-    std::byte* packing = nullptr;
-
-    [[nodiscard]] Rows rows_of(std::size_t number) const noexcept {
-        const auto& piece = pieces[number];
-        return {batch->offset + first, piece.count,
-                piece.count == rows ? nullptr : &order[piece.first]};
-    }
+    std::span<std::uint32_t> chosen;
 };
 
 Scatter::Scatter(const Post& post, const Type& schema, const Rule& rule)
@@ -87,35 +110,37 @@ std::uint64_t Scatter::send_some(const View* batch, std::uint64_t first, std::si
     const auto room = plan_room(threads);
     if (first == 0) rows_ = guess_rows(batch, room);
     for (bool retry = false;; retry = true) {
-        auto chunk = cut(batch, first, room);
-        const auto packing = retry || chunk.rows > sample_rows ? room.packing : 0;
-        const auto needed = lay_out(chunk, nullptr) + packing;
+        const auto rows = cut(batch, first, room);
+        const auto packing = retry || rows.count > sample_rows ? room.packing : 0;
+        const auto work = work_bytes(rows);
         Block block;
-        if (needed > most_uncounted && needed <= room.share) {
-            block = post_.shuffle().take_memory(needed);
-        } else if (small_memory_.size() < needed) {
-            small_memory_.resize(needed);
+        if (work + packing > most_uncounted && work + packing <= room.share) {
+            block = post_.shuffle().take_memory(work + packing);
+        } else if (small_memory_.size() < work + packing) {
+            small_memory_.resize(work + packing);
         }
-        std::ignore = lay_out(chunk, block ? block.data() : small_memory_.data());
+        auto* const memory = block ? block.data() : small_memory_.data();
+        Arena arena(memory);
+        Chunk chunk(*this, batch, rows, arena);
 
-        sort(chunk);
+        chunk.sorting.sort(keys_, batch);
         const auto bytes = measure(chunk);
-        const auto pieces = chunk.pieces.size();
+        const auto pieces = chunk.entries.size();
         const auto indexed =
             bytes + 12 * pieces + 72 * std::min<std::size_t>(post_.ranks(), pieces);
-        rows_ = std::min(chunk.rows * room.target() / indexed, std::max(rows_, 4 * chunk.rows));
+        rows_ = std::min(rows.count * room.target() / indexed, std::max(rows_, 4 * rows.count));
 
         if (bytes <= Post::most_staged) {
             stage(chunk, bytes);
         } else if (indexed <= room.pieces && packing == room.packing) {
             post_.place(
-                chunk.entries, [&](auto plots) { write(chunk, plots); }, chunk.packing);
-        } else if (chunk.rows == 1) {
+                chunk.entries, [&](auto plots) { write(chunk, plots); }, memory + work);
+        } else if (rows.count == 1) {
             dictate_pieces(chunk);
         } else {
             continue;
         }
-        return chunk.rows;
+        return rows.count;
     }
 }
 
@@ -138,88 +163,20 @@ std::uint64_t Scatter::guess_rows(const View* batch, const Room& room) {
     return sample_rows * room.target() / copies / piece_bytes(schema_, outputs_.data());
 }
 
-Scatter::Chunk Scatter::cut(const View* batch, std::uint64_t first, const Room& room) const {
+Rows Scatter::cut(const View* batch, std::uint64_t first, const Room& room) const {
     const auto rest = batch->length - first;
     const auto wanted = std::clamp(rule_.partitions * piece_rows, fewest_rows, most_rows);
-    Chunk chunk{batch, first, std::clamp<std::uint64_t>(rows_, 1, std::min(wanted, rest))};
-    while (chunk.rows > 1 && lay_out(chunk, nullptr) > room.work)
-        chunk.rows -= (chunk.rows + 7) / 8;
+    Rows rows{batch->offset + first, std::clamp<std::uint64_t>(rows_, 1, std::min(wanted, rest))};
+    while (rows.count > 1 && work_bytes(rows) > room.work) rows.count -= (rows.count + 7) / 8;
     // Equal chunks, rather than a short last one.
-    const auto chunks = (rest + chunk.rows - 1) / chunk.rows;
-    chunk.rows = (rest + chunks - 1) / chunks;
-    return chunk;
+    const auto chunks = (rest + rows.count - 1) / rows.count;
+    return rows.part(0, (rest + chunks - 1) / chunks);
 }
 
-unsigned Scatter::count_digits() const noexcept {
-    return (static_cast<unsigned>(std::bit_width(post_.positions() - 1)) + widest_digit - 1) /
-           widest_digit;
-}
-
-/// Divides the working memory, unless that is null. Gives its size, without the packing at its end.
-std::size_t Scatter::lay_out(Chunk& chunk, std::byte* memory) const noexcept {
-    std::size_t bytes = 0;
-    const auto take = [&]<class T>(std::span<T>& part, std::size_t count) {
-        if (memory) part = {reinterpret_cast<T*>(memory + bytes), count};
-        bytes += (count * sizeof(T) + 63) / 64 * 64;
-    };
-    const auto sorted = rule_.everywhere ? 0 : chunk.rows;
-    const auto pieces =
-        rule_.everywhere ? rule_.partitions : std::min(rule_.partitions, chunk.rows);
-    take(chunk.positions, rule_.everywhere ? pieces : sorted);
-    take(chunk.order, sorted);
-    take(chunk.spare, count_digits() > 1 ? sorted : 0);
-    take(chunk.pieces, pieces);
-    take(chunk.entries, pieces);
-    take(chunk.chosen, pieces);
-    take(chunk.extents, pieces * schema_.nodes);
-    if (memory) chunk.packing = memory + bytes;
-    return bytes;
-}
-
-/// Finds the pieces and their rows, by a stable radix sort.
-void Scatter::sort(Chunk& chunk) {
-    std::size_t pieces = 0;
-    const auto add_piece = [&](std::uint32_t position, std::uint64_t first, std::uint64_t end) {
-        chunk.entries[pieces] = {position, 0, 0};
-        chunk.pieces[pieces++] = {static_cast<std::uint32_t>(first),
-                                  static_cast<std::uint32_t>(end - first), 0, nullptr};
-    };
-    const auto positions = chunk.positions;
-    if (rule_.everywhere) {
-        std::iota(positions.begin(), positions.end(), 0U);
-        post_.locate(positions);
-        for (const auto position : positions) add_piece(position, 0, chunk.rows);
-        return;
-    }
-
-    keys_.assign(chunk.batch, chunk.first, positions);
-    post_.locate(positions);
-    const auto rows = static_cast<std::uint32_t>(chunk.rows);
-    const auto digits = count_digits();
-    const auto width =
-        (static_cast<unsigned>(std::bit_width(post_.positions() - 1)) + digits - 1) / digits;
-    for (unsigned place = 0; place < digits; ++place) {
-        const auto digit = [shift = place * width, mask = (1U << width) - 1](
-                               std::uint32_t position) { return position >> shift & mask; };
-        counts_.assign(std::size_t{1} << width, 0);
-        auto* const next = counts_.data();
-        for (const auto position : positions) ++next[digit(position)];
-        std::exclusive_scan(counts_.begin(), counts_.end(), next, 0U);
-        if (place > 0) std::swap(chunk.order, chunk.spare);
-        Rows{0, rows, place > 0 ? chunk.spare.data() : nullptr}.each(
-            [&, order = chunk.order](auto, auto row) {
-                order[next[digit(positions[row])]++] = static_cast<std::uint32_t>(row);
-            });
-    }
-
-    for (std::uint32_t first = 0, end = 0; first < rows; first = end) {
-        const auto position = positions[chunk.order[first]];
-        if (digits == 1) end = counts_[position];
-        while (end < rows && positions[chunk.order[end]] == position) ++end;
-        add_piece(position, first, end);
-    }
-    chunk.pieces = chunk.pieces.first(pieces);
-    chunk.entries = chunk.entries.first(pieces);
+std::size_t Scatter::work_bytes(Rows rows) const noexcept {
+    Arena arena;
+    std::ignore = Chunk(*this, nullptr, rows, arena);
+    return arena.bytes();
 }
 
 /// Appends every column's rows to each of `pieces`. Calls `before` and `after` with a piece's
@@ -227,28 +184,24 @@ void Scatter::sort(Chunk& chunk) {
 template <class Before, class After>
 void Scatter::pass(const Chunk& chunk, std::span<const std::uint32_t> pieces, bool writing,
                    Before before, After after) {
-    const auto windows = std::max<std::uint64_t>(
-        1, chunk.rows / std::max(window_rows, shortest_visit * chunk.pieces.size()));
     for (const auto& column : schema_.children) {
-        const auto* const view = chunk.batch + column.at;
-        const auto rounds = writing || column.form != Form::fixed ? windows : 1;
         for (auto rest = pieces; !rest.empty();) {
-            const auto group = rest.first(std::min(rest.size(), 1 + most_outputs / column.nodes));
-            rest = rest.subspan(group.size());
-            outputs_.assign(group.size() * column.nodes, {});
+            const auto some = rest.first(std::min(rest.size(), 1 + most_outputs / column.nodes));
+            rest = rest.subspan(some.size());
+            outputs_.assign(some.size() * column.nodes, {});
             const auto each = [&](auto visit) {
-                for (std::size_t index = 0; index < group.size(); ++index) {
-                    visit(group[index], column, &outputs_[index * column.nodes]);
+                for (std::size_t index = 0; index < some.size(); ++index) {
+                    visit(some[index], column, &outputs_[index * column.nodes]);
                 }
             };
             each(before);
-            for (std::uint64_t round = 0; round < rounds; ++round) {
+            if (writing || column.form != Form::fixed) {
+                append_column(chunk, column, some);
+            } else {
+                // Any rows measure the same.
                 each([&](std::size_t piece, const Type&, Output* out) {
-                    const auto rows = chunk.rows_of(piece);
-                    append(
-                        column, view,
-                        rows.part(rows.count * round / rounds, rows.count * (round + 1) / rounds),
-                        out);
+                    append(column, chunk.batch + column.at,
+                           chunk.rows.part(0, chunk.sorting.groups()[piece].rows), out);
                 });
             }
             each(after);
@@ -256,25 +209,46 @@ void Scatter::pass(const Chunk& chunk, std::span<const std::uint32_t> pieces, bo
     }
 }
 
+void Scatter::append_column(const Chunk& chunk, const Type& column,
+                            std::span<const std::uint32_t> pieces) {
+    const auto& sorting = chunk.sorting;
+    for (std::size_t window = 0; window < sorting.windows(); ++window) {
+        const bool last = window + 1 == sorting.windows();
+        const auto& next = last && &column != &schema_.children.back() ? (&column)[1] : column;
+        ReadAhead ahead(next, chunk.batch[next.at], sorting.window(last ? 0 : window + 1),
+                        pieces.size());
+        for (std::size_t index = 0; index < pieces.size(); ++index) {
+            ahead.step();
+            append(column, chunk.batch + column.at,
+                   sorting.rows_of(sorting.groups()[pieces[index]], window),
+                   &outputs_[index * column.nodes]);
+        }
+    }
+}
+
 /// Gives the bytes of all pieces, or more than any room if one of them overflows its offsets.
 std::uint64_t Scatter::measure(Chunk& chunk) {
-    const auto all = chunk.chosen.first(chunk.pieces.size());
+    const auto groups = chunk.sorting.groups();
+    const auto all = chunk.chosen.first(groups.size());
     std::iota(all.begin(), all.end(), 0U);
+    std::fill_n(chunk.bytes.begin(), all.size(), heading_bytes);
     pass(
         chunk, all, false, [](auto, const auto&, auto) {},
         [&](std::size_t piece, const Type& column, const Output* out) {
-            chunk.pieces[piece].bytes += piece_bytes(column, out);
+            chunk.bytes[piece] += piece_bytes(column, out);
+            if (!column.children.empty() && !fits(column, out))
+                chunk.bytes[piece] += 2 * most_bytes;
             auto* const extents = &chunk.extents[piece * schema_.nodes + column.at];
             for (std::size_t node = 0; node < column.nodes; ++node)
                 extents[node] = out[node].extent;
-            if (!column.children.empty() && !fits(column, out))
-                chunk.pieces[piece].bytes += 2 * most_bytes;
         });
+
+    chunk.entries = chunk.entries.first(all.size());
     std::uint64_t total = 0;
     for (const auto piece : all) {
-        const auto bytes = heading_bytes + chunk.pieces[piece].bytes;
-        chunk.entries[piece].size = static_cast<std::uint32_t>(bytes);
-        total += bytes;
+        chunk.entries[piece] = {groups[piece].position, 0,
+                                static_cast<std::uint32_t>(chunk.bytes[piece])};
+        total += chunk.bytes[piece];
     }
     return total;
 }
@@ -284,7 +258,7 @@ void Scatter::write(Chunk& chunk, std::span<const shuffle::Plot> plots) {
     for (auto [entries, target] : plots) {
         for (const auto& entry : entries) {
             const auto piece = static_cast<std::uint32_t>(&entry - chunk.entries.data());
-            chunk.pieces[piece].next = start_table(chunk.pieces[piece].count, target);
+            chunk.next[piece] = start_table(chunk.sorting.groups()[piece].rows, target);
             chunk.chosen[count++] = piece;
             target += entry.size;
         }
@@ -295,7 +269,7 @@ void Scatter::write(Chunk& chunk, std::span<const shuffle::Plot> plots) {
             const auto* const extents = &chunk.extents[piece * schema_.nodes + column.at];
             for (std::size_t node = 0; node < column.nodes; ++node)
                 out[node].extent = extents[node];
-            chunk.pieces[piece].next = aim(column, out, chunk.pieces[piece].next);
+            chunk.next[piece] = aim(column, out, chunk.next[piece]);
         },
         [](auto, const auto&, auto) {});
 }
@@ -313,7 +287,7 @@ void Scatter::stage(Chunk& chunk, std::uint64_t bytes) {
 /// For one row that no parcel holds.
 void Scatter::dictate_pieces(const Chunk& chunk) {
     const auto append_row = [&](Output* out) {
-        append(schema_, chunk.batch, {chunk.first, 1}, out);
+        append(schema_, chunk.batch, {chunk.rows.base - chunk.batch->offset, 1}, out);
     };
     outputs_.assign(schema_.nodes, {});
     append_row(outputs_.data());

@@ -1,9 +1,8 @@
 // Cutting a stream's batches into a piece for each partition.
 #pragma once
 
-#include "collectives/table/keys.hpp"
 #include "collectives/table/piece.hpp"
-#include "collectives/table/post.hpp"
+#include "collectives/table/sorting.hpp"
 
 namespace faro::table {
 
@@ -25,15 +24,15 @@ private:
 
     [[nodiscard]] Room plan_room(std::size_t threads) const;
     [[nodiscard]] std::uint64_t guess_rows(const View* batch, const Room& room);
-    [[nodiscard]] Chunk cut(const View* batch, std::uint64_t first, const Room& room) const;
-    [[nodiscard]] unsigned count_digits() const noexcept;
-    [[nodiscard]] std::size_t lay_out(Chunk& chunk, std::byte* memory) const noexcept;
-    void sort(Chunk& chunk);
+    [[nodiscard]] Rows cut(const View* batch, std::uint64_t first, const Room& room) const;
+    [[nodiscard]] std::size_t work_bytes(Rows rows) const noexcept;
     [[nodiscard]] std::uint64_t measure(Chunk& chunk);
     void write(Chunk& chunk, std::span<const shuffle::Plot> plots);
     template <class Before, class After>
     void pass(const Chunk& chunk, std::span<const std::uint32_t> pieces, bool writing,
               Before before, After after);
+    void append_column(const Chunk& chunk, const Type& column,
+                       std::span<const std::uint32_t> pieces);
     void stage(Chunk& chunk, std::uint64_t bytes);
     void dictate_pieces(const Chunk& chunk);
 
@@ -43,7 +42,6 @@ private:
     Keys keys_;
     /// How many rows the next chunk should try.
     std::uint64_t rows_ = 0;
-    std::vector<std::uint32_t> counts_;
     std::vector<Output> outputs_;
     std::vector<std::byte> small_memory_;
     std::vector<std::byte> staged_;

@@ -145,8 +145,8 @@ const std::vector<std::size_t>& TableShuffle::State::local_partitions() {
 Table TableShuffle::State::read(std::size_t partition) {
     auto known = catalog(partition);
     auto read = [records = shuffle_.read(partition)](std::size_t) { return records; };
-    return Table(
-        std::make_shared<Table::Contents>(Table::Contents{std::move(known), 1, std::move(read)}));
+    return Table(std::make_shared<Table::Contents>(
+        Table::Contents{std::move(known), 1, std::move(read), size_of(partition)}));
 }
 
 Table TableShuffle::State::read() {
@@ -154,13 +154,15 @@ Table TableShuffle::State::read() {
     auto read = [self = shared_from_this()](std::size_t index) {
         return self->shuffle_.read(self->local_partitions_[index]);
     };
-    return Table(std::make_shared<Table::Contents>(
-        Table::Contents{std::move(known), local_partitions().size(), std::move(read)}));
+    return Table(std::make_shared<Table::Contents>(Table::Contents{
+        std::move(known), local_partitions().size(), std::move(read), size_of(std::nullopt)}));
 }
 
 void TableShuffle::State::release(std::size_t partition) {
     std::ignore = catalog(partition);
     shuffle_.release(partition);
+    const std::lock_guard lock(mutex_);
+    last_size_.reset();
 }
 
 std::map<std::string, std::uint64_t> TableShuffle::State::statistics() const {
@@ -180,6 +182,16 @@ std::shared_ptr<const Catalog> TableShuffle::State::catalog(std::optional<std::s
     if (auto& channel = post_.shuffle().channel(); channel.failed())
         throw in_context("shuffle", post_.rank(), channel.failure());
     refuse("the shuffle has not finished; finish() must return first");
+}
+
+/// Bindings make a Table for each question. To remember every partition would cost memory.
+std::shared_ptr<Table::Contents::Size> TableShuffle::State::size_of(
+    std::optional<std::size_t> partition) {
+    const std::lock_guard lock(mutex_);
+    if (!last_size_ || last_read_ != partition)
+        last_size_ = std::make_shared<Table::Contents::Size>();
+    last_read_ = partition;
+    return last_size_;
 }
 
 void TableShuffle::State::refuse(const std::string& reason) const {

@@ -36,6 +36,8 @@ private:
     [[noreturn]] void fail_input();
     [[nodiscard]] std::shared_ptr<const table::Catalog> catalog(
         std::optional<std::size_t> partition);
+    [[nodiscard]] std::shared_ptr<Table::Contents::Size> size_of(
+        std::optional<std::size_t> partition);
     [[noreturn]] void refuse(const std::string& reason) const;
 
     Shuffle shuffle_;
@@ -50,6 +52,8 @@ private:
     table::Type schema_;
     bool closed_ = false;
     std::shared_ptr<const table::Catalog> catalog_;
+    std::optional<std::size_t> last_read_;
+    std::shared_ptr<Table::Contents::Size> last_size_;
 
     std::once_flag listed_;
     std::vector<std::size_t> local_partitions_;

@@ -47,19 +47,46 @@ private:
     std::optional<Error> error_;
 };
 
+const Table::Contents::Size& size_of(const std::shared_ptr<const Table::Contents>& contents) {
+    auto& size = *contents->size;
+    const std::lock_guard lock(size.mutex);
+    if (size.counted) return size;
+    size.rows = 0;
+    size.bytes = 0;
+
+    const auto& catalog = *contents->catalog;
+    std::set<const View*> dictionaries;
+    const FindDictionary find = [&](const Type& values, std::uint64_t number) {
+        const auto* found = catalog.find()(values, number);
+        if (dictionaries.insert(found).second) size.bytes += catalog.bytes_of(number);
+        return found;
+    };
+    std::vector<View> views(catalog.schema().nodes);
+    for (Pieces pieces(contents); const auto* piece = pieces.peek(); pieces.advance()) {
+        try {
+            const auto parsed = parse(catalog.schema(), piece->data(), find, views.data());
+            size.bytes += parsed.bytes;
+            size.rows += views[0].length;
+        } catch (const Malformed& fault) {
+            blame_piece(piece->source(), fault);
+        }
+    }
+    size.counted = true;
+    return size;
+}
+
 }  // namespace
 
-const Table::Contents& Table::contents() const {
+const std::shared_ptr<const Table::Contents>& Table::contents() const {
     if (!contents_) fail(ErrorCode::invalid_argument, "this Table was moved from");
-    return *contents_;
+    return contents_;
 }
 
 void Table::export_schema(ArrowSchema* out) const {
-    export_type(contents().catalog->schema(), out);
+    export_type(contents()->catalog->schema(), out);
 }
 
 void Table::export_stream(ArrowArrayStream* out) const {
-    std::ignore = contents();
     using Self = ArrowArrayStream*;
     *out = {
         .get_schema = [](Self self,
@@ -72,37 +99,15 @@ void Table::export_stream(ArrowArrayStream* out) const {
                 delete &ArrowStream::of(self);
                 self->release = nullptr;
             },
-        .private_data = new ArrowStream(contents_)};
+        .private_data = new ArrowStream(contents())};
 }
 
 std::uint64_t Table::num_rows() const {
-    std::ignore = contents();
-    std::uint64_t rows = 0;
-    for (Pieces pieces(contents_); const auto* piece = pieces.peek(); pieces.advance()) {
-        rows += peek_rows(piece->data());
-    }
-    return rows;
+    return size_of(contents()).rows;
 }
 
 std::uint64_t Table::nbytes() const {
-    const auto& catalog = *contents().catalog;
-    std::uint64_t bytes = 0;
-    std::set<const View*> dictionaries;
-    const FindDictionary find = [&](const Type& values, std::uint64_t number) {
-        const auto* found = catalog.find()(values, number);
-        if (dictionaries.insert(found).second) bytes += catalog.bytes_of(number);
-        return found;
-    };
-    std::vector<View> views(catalog.schema().nodes);
-    for (Pieces pieces(contents_); const auto* piece = pieces.peek(); pieces.advance()) {
-        try {
-            const auto parsed = parse(catalog.schema(), piece->data(), find, views.data());
-            bytes += parsed.bytes;
-        } catch (const Malformed& fault) {
-            blame_piece(piece->source(), fault);
-        }
-    }
-    return bytes;
+    return size_of(contents()).bytes;
 }
 
 }  // namespace faro

@@ -83,6 +83,9 @@ struct View {
     std::uint64_t dictionary = 0;
     std::uint8_t index_width = 0;
 
+    /// Its null strings and lists are empty, as in any piece.
+    bool trimmed = false;
+
     /// The sender had the null type here. There are no buffers, and the children mean nothing.
     bool absent = false;
 

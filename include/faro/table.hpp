@@ -20,6 +20,9 @@ namespace faro {
 
 /// Rows that have arrived. A copy shares them. A Table, its streams and their batches all stay
 /// valid after the shuffle and the communicator are gone. Any thread may call.
+///
+/// Batches may lie in shared memory, so a forked child's are valid only while its parent keeps
+/// them.
 class Table {
 public:
     class Contents;
@@ -34,13 +37,14 @@ public:
     /// A new stream, from the first row. The caller releases it.
     FARO_API void export_stream(ArrowArrayStream* out) const;
 
+    /// This and nbytes() go through the rows once, also those that are on disk.
     [[nodiscard]] FARO_API std::uint64_t num_rows() const;
 
     /// About the size of the rows' Arrow buffers.
     [[nodiscard]] FARO_API std::uint64_t nbytes() const;
 
 private:
-    [[nodiscard]] const Contents& contents() const;
+    [[nodiscard]] const std::shared_ptr<const Contents>& contents() const;
 
     std::shared_ptr<const Contents> contents_;
 };
