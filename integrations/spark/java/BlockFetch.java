@@ -15,7 +15,9 @@ final class BlockFetch {
     /** Set without the lock, which a thread that waits in a loop may be slow to give up. */
     private volatile boolean closing;
 
-    BlockFetch(long handle) { this.handle = handle; }
+    BlockFetch(long handle) {
+        this.handle = handle;
+    }
 
     /**
      * Moves on to the next part, unless none comes in time.
@@ -32,14 +34,22 @@ final class BlockFetch {
     }
 
     /** The current part's block. */
-    synchronized int index() { return about[0]; }
+    synchronized int index() {
+        return about[0];
+    }
 
-    synchronized boolean isLast() { return about[1] != 0; }
+    synchronized boolean isLast() {
+        return about[1] != 0;
+    }
 
     /** Whether the block failed with no proof that its executor is gone: it never answered. */
-    synchronized boolean isUnreached() { return about[2] != 0; }
+    synchronized boolean isUnreached() {
+        return about[2] != 0;
+    }
 
-    synchronized int remaining() { return part.remaining(); }
+    synchronized int remaining() {
+        return part.remaining();
+    }
 
     /** Returns how many bytes it took from the current part. */
     synchronized int read(byte[] target, int offset, int length) {

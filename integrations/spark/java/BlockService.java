@@ -21,9 +21,13 @@ final class BlockService {
             () -> Native.open(token.getBytes(UTF_8), host.getBytes(UTF_8), port, sparePorts));
     }
 
-    synchronized String address() { return new String(Native.address(handle()), UTF_8); }
+    synchronized String address() {
+        return new String(Native.address(handle()), UTF_8);
+    }
 
-    synchronized String describe() { return new String(Native.describe(handle()), UTF_8); }
+    synchronized String describe() {
+        return new String(Native.describe(handle()), UTF_8);
+    }
 
     synchronized void publish(int shuffle, long map, File data, long[] partitionLengths) {
         Native.publish(

@@ -68,7 +68,9 @@ final class FaroShuffleReader implements ShuffleReader<Object, Object> {
         private Iterator<Tuple2<Object, Object>> inBlock =
             CollectionConverters.asScala(Collections.emptyIterator());
 
-        Records(BlockStreams streams) { this.streams = streams; }
+        Records(BlockStreams streams) {
+            this.streams = streams;
+        }
 
         @Override
         public boolean hasNext() {

@@ -87,8 +87,9 @@ final class Member implements Source {
             executors.stream().filter(one -> !addresses.containsKey(one)).toArray(String[] ::new);
         if (unknown.length > 0) {
             String[] found = (String[]) Endpoint.ask(directory, "addresses", unknown);
-            for (int at = 0; at < unknown.length; ++at)
+            for (int at = 0; at < unknown.length; ++at) {
                 addresses.putIfAbsent(unknown[at], found[at]);
+            }
         }
         return addresses;
     }

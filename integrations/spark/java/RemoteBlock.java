@@ -45,7 +45,11 @@ final class RemoteBlock {
         }
     }
 
-    ShuffleBlockId firstId() { return (ShuffleBlockId) listed.get(0)._1(); }
+    ShuffleBlockId firstId() {
+        return (ShuffleBlockId) listed.get(0)._1();
+    }
 
-    int mapIndex() { return (Integer) listed.get(0)._3(); }
+    int mapIndex() {
+        return (Integer) listed.get(0)._3();
+    }
 }

@@ -69,7 +69,9 @@ final class RemoteStreams {
      * Blocks that Spark's own fetch may still get: those of an executor that faro never reached,
      * and those that one did not give, as after Spark moved them there from a decommissioned one.
      */
-    List<RemoteBlock> refused() { return refused; }
+    List<RemoteBlock> refused() {
+        return refused;
+    }
 
     private static void close(BlockFetch fetch, ShuffleReadMetricsReporter metrics) {
         metrics.incRemoteReqsDuration(fetch.close());
@@ -136,7 +138,9 @@ final class RemoteStreams {
         final RemoteBlock block;
         boolean last = fetch.isLast();
 
-        Arriving(RemoteBlock block) { this.block = block; }
+        Arriving(RemoteBlock block) {
+            this.block = block;
+        }
 
         @Override
         public int read(byte[] target, int offset, int length) {

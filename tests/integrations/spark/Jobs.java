@@ -159,7 +159,9 @@ public final class Jobs {
         private static final int LETTERS = 127 - ' ';
         private final int count;
 
-        KeyRanges(int count) { this.count = count; }
+        KeyRanges(int count) {
+            this.count = count;
+        }
 
         @Override
         public int numPartitions() {

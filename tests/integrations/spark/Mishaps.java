@@ -165,11 +165,23 @@ public final class Mishaps {
             .reduce(Long::sum);
     }
 
+    /** As one executor's metrics system has it. */
+    public static long gauge(JavaSparkContext spark, String name) {
+        return Jobs.tasks(spark, 1)
+            .map(task -> {
+                var source = SparkEnv.get().metricsSystem().getSourcesByName("faro").head();
+                return (Long) source.metricRegistry().getGauges().get(name).getValue();
+            })
+            .first();
+    }
+
     public static String obstacle(String sparkVersion) {
         return Obstacles.find(sparkVersion, new SparkConf(false)).orElse("");
     }
 
-    private static boolean firstAttempt() { return TaskContext.get().stageAttemptNumber() == 0; }
+    private static boolean firstAttempt() {
+        return TaskContext.get().stageAttemptNumber() == 0;
+    }
 
     private static void note(String folder, String name, String text) {
         try {

@@ -73,6 +73,11 @@ def test_results_equal_stock_sparks_and_faro_carried_the_bytes(spark, stock, pat
         assert total("shuffleReadBytes") == total("shuffleWriteBytes")
 
 
+def test_executors_report_to_sparks_metrics_system(spark):
+    ALL["word count"](spark)
+    assert 0 < mishaps(spark).gauge(spark._jsc, "served_bytes") < statistics(spark)["served_bytes"]
+
+
 def test_the_jvm_keeps_its_signal_handlers(spark):
     assert mishaps(spark).meetNulls(spark._jsc) == 4 * 50
 
