@@ -2,6 +2,7 @@
 
 #include "collectives/state.hpp"
 #include "lib/memory/budget.hpp"
+#include "lib/memory/device_budget.hpp"
 
 namespace faro {
 namespace {
@@ -97,7 +98,8 @@ std::vector<int> Communicator::parent_ranks() const {
 }
 
 std::size_t Communicator::spill(Memory memory, std::size_t bytes) {
-    return memory == Memory::host ? state().budget()->give_back(bytes) : 0;
+    auto& budget = *state().budget();
+    return memory == Memory::host ? budget.give_back(bytes) : budget.device().give_back(bytes);
 }
 
 void Communicator::abort(std::string_view reason) {

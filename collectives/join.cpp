@@ -5,6 +5,7 @@
 #include "bootstrap/threads.hpp"
 #include "collectives/state.hpp"
 #include "lib/memory/budget.hpp"
+#include "lib/memory/device_budget.hpp"
 #include "lib/runtime/startup.hpp"
 
 #include <future>
@@ -23,8 +24,10 @@ std::shared_ptr<Communicator::State> join(std::unique_ptr<Bootstrap> bootstrap,
     std::optional<Ticket> ticket;
     std::shared_ptr<Budget> budget;
     const auto blobs = start_up(*bootstrap, settings, [&](const auto& runtime, Writer& writer) {
-        budget =
-            std::make_shared<Budget>(runtime->heap().shared_from_this(), memory_limit(*runtime));
+        budget = std::make_shared<Budget>(
+            runtime->heap().shared_from_this(), memory_limit(*runtime),
+            std::make_shared<DeviceBudget>(settings.device_memory_limit,
+                                           runtime->site().ranks_with_same_gpus()));
         writer.put(ticket.emplace(runtime, runtime->neighbors().size() + 1).card());
     });
     std::vector<int> ranks(blobs.size());

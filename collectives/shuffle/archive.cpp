@@ -65,6 +65,34 @@ std::shared_ptr<Layer> Archive::merge(Layers layers) {
     return merged;
 }
 
+Archive::Extent Archive::append(ByteView bytes) {
+    Extent extent{.checksum = checksum(bytes)};
+    write_somewhere([&](const std::shared_ptr<SpillFile>& file) {
+        if (stopped_) fail(ErrorCode::aborted, "stopped spilling");
+        extent.offset = file->size();
+        iovec part{const_cast<std::byte*>(bytes.data()), bytes.size()};
+        try {
+            file->append({&part, 1});
+        } catch (...) {
+            file->truncate(extent.offset);
+            throw;
+        }
+        extent.file = file;
+    });
+    written_ += bytes.size();
+    return extent;
+}
+
+void Archive::read(const Extent& extent, std::span<std::byte> target) {
+    const Trace::Range range(*trace_, "spill read", "bytes", target.size());
+    iovec part{target.data(), target.size()};
+    extent.file->read(extent.offset, {&part, 1});
+    if (checksum(target) != extent.checksum) {
+        extent.file->fail_damaged("a wrong checksum", extent.offset);
+    }
+    read_ += target.size();
+}
+
 std::unique_ptr<Scan> Archive::scan(std::shared_ptr<const Layers> layers) {
     return std::make_unique<Scan>(std::move(layers), cache_, account_.limit());
 }
@@ -77,13 +105,20 @@ void Archive::add_statistics(std::map<std::string, std::uint64_t>& numbers) cons
 std::shared_ptr<Layer> Archive::make_layer(const std::function<void(LayerWriter&)>& fill) {
     const auto buffer = account_.try_take(geometry_.buffer, Use::spilling);
     if (!buffer) fail(ErrorCode::out_of_resources, "has no memory left to spill with");
+    std::shared_ptr<Layer> layer;
+    write_somewhere([&](const std::shared_ptr<SpillFile>& file) {
+        LayerWriter writer(file, geometry_, buffer.data(), stopped_);
+        fill(writer);
+        layer = writer.finish();
+    });
+    written_ += layer->end - layer->begin;
+    return layer;
+}
+
+void Archive::write_somewhere(const std::function<void(const std::shared_ptr<SpillFile>&)>& write) {
     for (std::size_t attempt = 1;; ++attempt) {
         try {
-            LayerWriter writer(next_file(), geometry_, buffer.data(), stopped_);
-            fill(writer);
-            auto layer = writer.finish();
-            written_ += layer->end - layer->begin;
-            return layer;
+            return write(next_file());
         } catch (const Error& error) {
             if (stopped_ || attempt >= directories_.size()) throw;
             log_.info("this rank {}; trying the next directory", error.what());

@@ -98,8 +98,10 @@ bool Inbox::grant_next() {
     auto& open = grants_.at(queue_.front());
     const auto& shape = open.shape;
     if (!demand_) {
-        demand_.emplace(account_, shape.bytes(), Use::records, channel_.rank(),
-                        [this] { channel_.runtime().wake(); });
+        demand_.emplace(
+            account_, shape.bytes(), Use::records, channel_.rank(),
+            [this] { channel_.runtime().wake(); },
+            shape.marking.content == Content::cargo ? Pinning::wanted : Pinning::none);
     }
     open.block = demand_->take();
     if (!open.block) return false;

@@ -40,8 +40,7 @@ void LayerWriter::add(Key key, const Parcel& parcel, Stretch stretch, bool stays
         } else if (page_.records > 0) {
             close_page();
         } else {
-            add_fragment(key, {piece.data, piece.first_bytes},
-                         std::max<std::uint64_t>(piece.first_bytes, parcel.shape().whole_bytes));
+            add_fragment(key, {piece.data, piece.first_bytes}, parcel.shape());
             ++stretch.first;
         }
     }
@@ -123,16 +122,17 @@ void LayerWriter::append(Key key, const Piece& piece, std::size_t records, bool 
     index_.back().end = page_.records;
 }
 
-void LayerWriter::add_fragment(Key key, ByteView bytes, std::uint64_t whole_bytes) {
+void LayerWriter::add_fragment(Key key, ByteView bytes, const Shape& from) {
     const auto size = static_cast<std::uint32_t>(bytes.size());
     open_page();
     put_header({.body_checksum = checksum(bytes),
-                .shape = {.whole_bytes = whole_bytes,
+                .shape = {.whole_bytes = from.is_fragment() ? from.whole_bytes : size,
                           .position = position_in(key),
                           .data_bytes = size,
                           .records = 1,
                           .record_bytes = size,
-                          .runs = 1},
+                          .runs = 1,
+                          .marking = from.marking},
                 .first = key,
                 .last = position_in(key)});
     queue(bytes.data(), bytes.size());

@@ -28,7 +28,7 @@ public:
 private:
     [[nodiscard]] std::size_t records_that_fit(const Piece& piece) const noexcept;
     void append(Key key, const Piece& piece, std::size_t records, bool stays);
-    void add_fragment(Key key, ByteView bytes, std::uint64_t whole_bytes);
+    void add_fragment(Key key, ByteView bytes, const Shape& from);
     void close_page();
     void open_page();
     void put_header(Header header);

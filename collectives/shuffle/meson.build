@@ -2,6 +2,8 @@ core_sources += files(
   'archive.cpp',
   'batch.cpp',
   'delivery.cpp',
+  'depot.cpp',
+  'gpu_insert.cpp',
   'inbox.cpp',
   'layer.cpp',
   'layer_writer.cpp',

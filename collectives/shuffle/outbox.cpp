@@ -39,15 +39,16 @@ bool Outbox::place(std::span<const Entry> entries, const Author& author, std::by
     return true;
 }
 
-bool Outbox::dictate(Position position, std::size_t bytes, const Dictation& dictation) {
+bool Outbox::dictate(Position position, std::size_t bytes, const Dictation& dictation,
+                     Marking marking) {
     auto& lane = choose_lane();
     const Turn turn(*this, lane);
     if (!flush(lane)) return false;
-    dictation([&](ByteView part) { send_fragments(lane, position, bytes, part); });
+    dictation([&](ByteView part) { send_fragments(lane, position, bytes, part, marking); });
     return true;
 }
 
-Block Outbox::take_memory(std::size_t bytes, Use use) {
+Block Outbox::take_memory(std::size_t bytes, Use use, Pinning pinning) {
     struct Room final : Waitable {
         explicit Room(Demand& made) : demand(made) {}
         Progress advance() override {
@@ -59,12 +60,18 @@ Block Outbox::take_memory(std::size_t bytes, Use use) {
         Demand& demand;
         Block block;
     };
-    Demand demand(account_, bytes, use, channel_.rank(), [this] { channel_.runtime().wake(); });
+    Demand demand(
+        account_, bytes, use, channel_.rank(), [this] { channel_.runtime().wake(); }, pinning);
     if (auto block = demand.take()) return block;
     const Trace::Range range(channel_.runtime().trace(), "wait for memory", "bytes", bytes);
     Room room(demand);
     Waiter(channel_, room).wait();
     return std::move(room.block);
+}
+
+void Outbox::count_own(std::size_t bytes) {
+    const std::lock_guard lock(mutex_);
+    own_bytes_ += bytes;
 }
 
 void Outbox::close() {
@@ -179,7 +186,8 @@ bool Outbox::flush(Lane& lane) {
     return true;
 }
 
-void Outbox::send_fragments(Lane& lane, Position position, std::size_t whole_bytes, ByteView part) {
+void Outbox::send_fragments(Lane& lane, Position position, std::size_t whole_bytes, ByteView part,
+                            Marking marking) {
     for (auto rest = part; !rest.empty();) {
         const auto bytes = static_cast<std::uint32_t>(std::min(rest.size(), sizes_.fragment));
         const Shape shape{.whole_bytes = whole_bytes,
@@ -188,7 +196,8 @@ void Outbox::send_fragments(Lane& lane, Position position, std::size_t whole_byt
                           .data_bytes = bytes,
                           .records = 1,
                           .record_bytes = bytes,
-                          .runs = 1};
+                          .runs = 1,
+                          .marking = marking};
         deliver(lane, {{placement_.owner_at(position), shape, rest.data(), {}}});
         rest = rest.subspan(bytes);
     }

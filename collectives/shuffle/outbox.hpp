@@ -33,10 +33,16 @@ public:
                              std::byte* packing);
 
     /// As insert(), for a record of `bytes`, at least one, that is nowhere in one piece.
-    [[nodiscard]] bool dictate(Position position, std::size_t bytes, const Dictation& dictation);
+    [[nodiscard]] bool dictate(Position position, std::size_t bytes, const Dictation& dictation,
+                               Marking marking = {});
 
     /// Memory to send with, for which this may wait until records have been spilled.
-    [[nodiscard]] Block take_memory(std::size_t bytes, Use use);
+    [[nodiscard]] Block take_memory(std::size_t bytes, Use use, Pinning pinning = Pinning::none);
+
+    /// For bytes that reached this rank's store by other means.
+    void count_own(std::size_t bytes);
+
+    [[nodiscard]] bool closed() const noexcept { return closed_.load(); }
 
     [[nodiscard]] bool any_remote() const noexcept { return any_remote_; }
 
@@ -107,7 +113,8 @@ private:
     void queue_for(Lane& lane);
 
     [[nodiscard]] bool flush(Lane& lane);
-    void send_fragments(Lane& lane, Position position, std::size_t whole_bytes, ByteView part);
+    void send_fragments(Lane& lane, Position position, std::size_t whole_bytes, ByteView part,
+                        Marking marking = {});
     [[nodiscard]] bool grow(Lane& lane, std::size_t record_bytes);
     void deliver(Lane& lane, std::vector<Consignment> parcels, std::byte* packing = nullptr,
                  const Author* author = nullptr);

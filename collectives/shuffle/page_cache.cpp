@@ -52,15 +52,18 @@ std::shared_ptr<std::byte> PageCache::read_fragment(const Layer& layer, std::uin
                                                     const Header& header, std::byte* target) {
     std::shared_ptr<std::byte> memory;
     if (target == nullptr) {
-        // Room is made for it, but from then on it is what the caller holds.
-        memory = make_room(header.body_bytes()).memory();
-        if (!memory) memory = callers_memory(header.body_bytes());
+        memory = borrow(header.body_bytes());
         target = memory.get();
     }
     const Trace::Range range(trace_, "spill read", "bytes", header.body_bytes());
     layer.read_body(offset, header, target);
     read_ += sizeof header + header.body_bytes();
     return memory;
+}
+
+std::shared_ptr<std::byte> PageCache::borrow(std::size_t bytes, Pinning pinning) {
+    const auto block = make_room(bytes, pinning);
+    return block ? block.memory() : callers_memory(bytes);
 }
 
 std::size_t PageCache::clear() noexcept {
@@ -72,16 +75,18 @@ std::size_t PageCache::clear() noexcept {
 
 /// Empty if all memory is in the hands of senders, or the disk is full. A reader must go on even
 /// so, since it may be what they are waiting for.
-Block PageCache::make_room(std::size_t bytes) {
+Block PageCache::make_room(std::size_t bytes, Pinning pinning) {
     for (;;) {
         if (this->bytes() > account_.limit() / 2 && drop_oldest()) continue;
-        if (auto block = account_.try_take(bytes, use_)) return block;
+        if (auto block = account_.try_take(bytes, use_, pinning)) return block;
         if (use_ != Use::spilling) {
             auto shortage = account_.shortage(bytes);
             shortage.for_cache = true;
             try {
                 Block block;
-                const auto taken = [&] { return bool(block = account_.try_take(bytes)); };
+                const auto taken = [&] {
+                    return bool(block = account_.try_take(bytes, use_, pinning));
+                };
                 if (account_.spiller().reclaim(shortage, taken) > 0) continue;
                 if (block) return block;
             } catch (const Error&) {

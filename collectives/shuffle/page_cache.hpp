@@ -31,6 +31,10 @@ public:
     std::shared_ptr<std::byte> read_fragment(const Layer& layer, std::uint64_t offset,
                                              const Header& header, std::byte* target = nullptr);
 
+    /// Memory for which room has been made, but which from then on is what the caller holds.
+    [[nodiscard]] std::shared_ptr<std::byte> borrow(std::size_t bytes,
+                                                    Pinning pinning = Pinning::none);
+
     [[nodiscard]] std::size_t bytes() const noexcept { return bytes_.load(); }
     /// Returns the bytes freed.
     std::size_t clear() noexcept;
@@ -43,7 +47,7 @@ private:
         std::shared_ptr<const Page> page;
     };
 
-    [[nodiscard]] Block make_room(std::size_t bytes);
+    [[nodiscard]] Block make_room(std::size_t bytes, Pinning pinning = Pinning::none);
     [[nodiscard]] bool drop_oldest();
     void drop(std::list<Entry>::iterator entry) noexcept;
 

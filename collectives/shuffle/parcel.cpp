@@ -6,6 +6,7 @@ namespace faro::shuffle {
 
 bool Shape::plausible() const noexcept {
     if (lane >= most_lanes || runs == 0 || runs > records) return false;
+    if (marking.content > (is_fragment() ? Content::label : Content::records)) return false;
     if (is_fragment()) {
         return records == 1 && record_bytes == data_bytes && record_bytes != varied &&
                data_bytes > 0 && data_bytes <= whole_bytes;

@@ -20,6 +20,15 @@ struct Run {
     std::uint32_t end;
 };
 
+/// A GPU record travels as two kinds of fragment, which depot.hpp explains.
+enum class Content : std::uint32_t { records, cargo, label };
+
+struct Marking {
+    Content content = Content::records;
+    std::uint32_t ticket = 0;
+    bool operator==(const Marking&) const = default;
+};
+
 /// Describes a parcel, whose bytes have three parts:
 ///
 ///     data      the records, back to back, by partition
@@ -41,6 +50,7 @@ struct Shape {
     /// The size of every record, or `varied`.
     std::uint32_t record_bytes = 0;
     std::uint32_t runs = 0;
+    Marking marking{};
 
     [[nodiscard]] bool is_fragment() const noexcept { return whole_bytes != 0; }
     [[nodiscard]] std::size_t offsets_at() const noexcept {

@@ -12,6 +12,7 @@ public:
         std::shared_ptr<const std::byte> memory;
         shuffle::Piece piece;
         Origin origin = 0;
+        ByteView header{};
     };
 
     explicit Reading(std::shared_ptr<const Contents> contents)
@@ -44,9 +45,16 @@ public:
     /// A piece with no records at the end.
     [[nodiscard]] Found next() {
         try {
+            if (rest_.piece.records > 0) return upload_one();
             const auto* shape = look();
             if (shape == nullptr) return {};
-            return shape->whole_bytes > shape->data_bytes ? join(shape->whole_bytes) : take();
+            const auto marking = shape->marking;
+            auto found = shape->whole_bytes > shape->data_bytes ? join(shape->whole_bytes) : take();
+            if (marking.content == shuffle::Content::label)
+                return fetch_cargo(found, marking.ticket);
+            if (!contents_->stream) return found;
+            rest_ = std::move(found);
+            return upload_one();
         } catch (...) {
             view_ = {};
             store_.fail_reading();
@@ -122,6 +130,30 @@ private:
         return {memory, {memory.get(), 1, whole, nullptr}, origin};
     }
 
+    Found fetch_cargo(const Found& label, std::uint32_t ticket) {
+        const auto source = shuffle::source_of(label.origin);
+        const ByteView bytes(label.piece.data, label.piece.first_bytes);
+        const auto header =
+            bytes.first(bytes.size() - std::min(bytes.size(), sizeof(std::uint64_t)));
+        const auto size = Reader(bytes.subspan(header.size())).get<std::uint64_t>();
+        const auto both = std::make_shared<std::array<std::shared_ptr<const std::byte>, 2>>();
+        *both = {label.memory,
+                 store_.depot().fetch({position_, source, ticket}, size, contents_->stream)};
+        const auto* data = both->back().get();
+        return {{both, data}, {data, 1, size, nullptr}, label.origin, header};
+    }
+
+    /// Takes the first record off `rest_`.
+    Found upload_one() {
+        auto& piece = rest_.piece;
+        const auto size = piece.bytes(1);
+        const auto memory = store_.depot().upload({piece.data, size}, contents_->stream.value());
+        piece.data += size;
+        if (piece.offsets != nullptr) ++piece.offsets;
+        if (--piece.records == 0) rest_.memory.reset();
+        return {memory, {memory.get(), 1, size, nullptr}, rest_.origin};
+    }
+
     /// Parcels have been spilled since this pass began, so it goes on in their layers.
     void catch_up() {
         const auto layers = store_.layers_from(view_.frontier);
@@ -152,6 +184,8 @@ private:
     /// What look() found.
     std::shared_ptr<const shuffle::Parcel> parcel_;
     Origin origin_ = 0;
+    /// Host records that have yet to be copied to the GPU.
+    Found rest_;
 };
 
 namespace {
@@ -172,7 +206,7 @@ void Records::Iterator::next_piece() {
     refuse_if_forked(reading_->forked());
     // First, so that the next page can take this one's place.
     record_.memory_.reset();
-    auto [memory, piece, origin] = reading_->next();
+    auto [memory, piece, origin, header] = reading_->next();
     if (piece.records == 0) return reading_.reset();
 
     ++piece_;
@@ -181,6 +215,7 @@ void Records::Iterator::next_piece() {
     record_.memory_ = std::move(memory);
     record_.data_ = piece.data;
     record_.size_ = piece.first_bytes;
+    record_.header_ = header;
     record_.source_ = shuffle::source_of(origin);
 }
 

@@ -30,8 +30,9 @@ private:
 
 Shuffle::Shuffle(Communicator& comm, std::size_t partitions, std::size_t memory_limit,
                  std::string_view spill_directory, std::span<const int> owners,
-                 std::string_view purpose)
-    : state_(new State(comm.state(), partitions, memory_limit, spill_directory, owners, purpose),
+                 std::string_view purpose, const std::shared_ptr<DeviceAllocator>& allocator)
+    : state_(new State(comm.state(), partitions, memory_limit, spill_directory, owners, purpose,
+                       allocator),
              delete_unless_forked<State>()) {}
 
 Shuffle::Shuffle(Shuffle&& other) noexcept = default;
@@ -57,6 +58,11 @@ void Shuffle::insert(std::size_t partition, std::span<const std::byte> bytes) {
     state().insert(partition, bytes);
 }
 
+void Shuffle::insert(std::size_t partition, std::span<const std::byte> header,
+                     std::span<const std::byte> device_bytes, Stream stream) {
+    state().insert(partition, header, device_bytes, stream);
+}
+
 void Shuffle::finish() {
     start_finish().wait();
 }
@@ -77,6 +83,12 @@ const std::vector<std::size_t>& Shuffle::local_partitions() const {
 Records Shuffle::read(std::size_t partition) const {
     Records records;
     records.contents_ = state().read(partition);
+    return records;
+}
+
+Records Shuffle::read(std::size_t partition, Stream stream) const {
+    Records records;
+    records.contents_ = state().read(partition, stream);
     return records;
 }
 

@@ -28,7 +28,7 @@ shuffle::Terms agree(Communicator::State& group, const shuffle::Proposal& mine) 
 
 Shuffle::State::State(Communicator::State& group, std::size_t partitions, std::size_t memory_limit,
                       std::string_view spill_directory, std::span<const int> owners,
-                      std::string_view purpose)
+                      std::string_view purpose, const std::shared_ptr<DeviceAllocator>& allocator)
     : group_(group.shared_from_this()),
       channel_(group.channel().shared_runtime(), group.channel().peers(), &group.channel()),
       account_(std::make_shared<Account>(group.budget(), memory_limit)),
@@ -37,7 +37,7 @@ Shuffle::State::State(Communicator::State& group, std::size_t partitions, std::s
       terms_(agree(group, {partitions, owners, memory_limit == 0 ? 0 : account_->limit(),
                            spill_directories_, channel_.address(), purpose})),
       owned_(terms_.placement.positions_of(channel_.rank())),
-      store_(new shuffle::Store({account_, owned_, channel_.rank(), spill_directories_,
+      store_(new shuffle::Store({account_, owned_, channel_.rank(), spill_directories_, allocator,
                                  channel_.runtime().shared_trace(), channel_.runtime().log(),
                                  [this](const Error& error) { channel_.fail(error); }}),
              delete_unless_forked<shuffle::Store>()),
@@ -50,6 +50,12 @@ Shuffle::State::State(Communicator::State& group, std::size_t partitions, std::s
                                       format_bytes(asked), format_bytes(Budget::least_limit));
     }
     channel_.connect(std::move(terms_.addresses));
+    try {
+        // So that records which come before this rank's first insert have a GPU to go to.
+        if (allocator) account_->device_budget()->open(nullptr);
+    } catch (...) {
+        fail_and_throw();
+    }
     channel_.runtime().worker().add(*this);
 }
 
@@ -96,10 +102,12 @@ const std::vector<std::size_t>& Shuffle::State::local_partitions() {
     return local_partitions_;
 }
 
-std::shared_ptr<const Records::Contents> Shuffle::State::read(std::size_t partition) {
+std::shared_ptr<const Records::Contents> Shuffle::State::read(std::size_t partition,
+                                                              std::optional<Stream> stream) {
     const auto position = readable_position("shuffle read", partition);
     if (lost_records()) throw in_context("shuffle read", channel_.rank(), channel_.failure());
-    auto contents = store_->open(position);
+    if (stream) open_gpu("shuffle read", nullptr, *stream);
+    auto contents = store_->open(position, stream);
     if (!contents) refuse("shuffle read", fmt::format("partition {} was released", partition));
     return contents;
 }

@@ -20,7 +20,7 @@ class Shuffle::State final : Task, public Waitable {
 public:
     State(Communicator::State& group, std::size_t partitions, std::size_t memory_limit,
           std::string_view spill_directory, std::span<const int> owners,
-          std::string_view purpose = {});
+          std::string_view purpose = {}, const std::shared_ptr<DeviceAllocator>& allocator = {});
     State(const State&) = delete;
     State& operator=(const State&) = delete;
     ~State();
@@ -34,6 +34,8 @@ public:
         }
     }
 
+    void insert(std::size_t partition, ByteView header, ByteView data, Stream stream);
+
     void start_finish();
 
     /// Runs `wait`, a wait or a test on this, unless the shuffle has finished. Says whether it has.
@@ -43,7 +45,8 @@ public:
     void drop(std::string_view deed) noexcept;
 
     [[nodiscard]] const std::vector<std::size_t>& local_partitions();
-    [[nodiscard]] std::shared_ptr<const Records::Contents> read(std::size_t partition);
+    [[nodiscard]] std::shared_ptr<const Records::Contents> read(std::size_t partition,
+                                                                std::optional<Stream> stream = {});
     void release(std::size_t partition);
     [[nodiscard]] std::map<std::string, std::uint64_t> statistics();
 
@@ -68,6 +71,10 @@ private:
     Progress work() noexcept override;
     void abandon() noexcept;
     [[nodiscard]] bool lost_records();
+    /// False if the outbox is closed.
+    [[nodiscard]] bool send_cargo(shuffle::Position position, std::uint32_t ticket, ByteView data,
+                                  Stream stream);
+    Device& open_gpu(std::string_view call, const void* memory, Stream stream);
     [[noreturn]] void throw_failure();
     [[gnu::cold]] void insert_slowly(std::size_t partition, ByteView record);
     [[noreturn]] void refuse(std::string_view call, const std::string& reason) const;
@@ -84,6 +91,7 @@ private:
     std::shared_ptr<shuffle::Store> store_;
     shuffle::Inbox inbox_;
     shuffle::Outbox outbox_;
+    std::atomic<std::uint32_t> tickets_ = 0;
 
     /// Keeps finishing and abandoning apart.
     std::mutex mutex_;

@@ -34,6 +34,7 @@ Store::Store(Setup setup)
       owned_(setup.owned),
       rank_(setup.rank),
       archive_(*account_, std::move(setup.spill_directories), std::move(setup.trace), setup.log),
+      depot_(*account_, archive_, std::move(setup.allocator), rank_),
       alarm_(std::move(setup.alarm)),
       shelf_(*account_, owned_),
       unreleased_(owned_.size()) {
@@ -43,10 +44,15 @@ Store::Store(Setup setup)
 Store::~Store() {
     archive_.stop();
     account_->spiller().remove(*this);
+    depot_.keep_only({});
 }
 
 void Store::add(std::shared_ptr<const Parcel> parcel, Block block) {
-    {
+    if (parcel->shape().marking.content == Content::cargo) {
+        const auto [source, shape] = std::pair(source_of(parcel->origin()), parcel->shape());
+        parcel.reset();
+        depot().add(source, shape, std::move(block));
+    } else {
         const std::lock_guard lock(mutex_);
         if (cleared_) return;
         received_bytes_ += parcel->shape().data_bytes;
@@ -65,6 +71,7 @@ void Store::seal() {
 
 void Store::clear() noexcept {
     archive_.stop();
+    depot_.keep_only({});
     // Freed outside the lock, since closing a large file is slow.
     std::shared_ptr<const Layers> layers;
     const std::lock_guard lock(mutex_);
@@ -82,23 +89,27 @@ void Store::disown() noexcept {
     }
     std::unique_lock lock(mutex_);
     unreleased_ = 0;
-    if (open_.empty()) return clear_if_unused(lock);
     try {
         std::vector<Position> positions;
         for (const auto& [position, ranges] : open_) positions.push_back(position);
-        shelf_.keep_only(positions);
+        std::sort(positions.begin(), positions.end());
+        if (!positions.empty()) shelf_.keep_only(positions);
+        lock.unlock();
+        positions.empty() ? clear() : depot_.keep_only(positions);
     } catch (const std::exception&) {
         // Then the memory comes back with the last range.
     }
 }
 
-std::shared_ptr<const Records::Contents> Store::open(Position position) {
+std::shared_ptr<const Records::Contents> Store::open(Position position,
+                                                     std::optional<Stream> stream) {
     auto contents = std::make_shared<Records::Contents>();
     const std::lock_guard lock(mutex_);
     if (released(position)) return nullptr;
     ++open_[position];
     contents->store = shared_from_this();
     contents->position = position;
+    contents->stream = stream;
     return contents;
 }
 
@@ -107,12 +118,7 @@ void Store::close(Position position) noexcept {
     const auto found = open_.find(position);
     if (--found->second > 0) return;
     open_.erase(found);
-    try {
-        if (released(position)) shelf_.drop(position);
-    } catch (const std::exception&) {
-        // Then the memory comes back with the last partition.
-    }
-    clear_if_unused(lock);
+    if (released(position)) drop(position, lock);
 }
 
 void Store::release(Position position) {
@@ -120,10 +126,9 @@ void Store::release(Position position) {
     if (released(position)) return;
     const std::size_t slot = position - owned_.first;
     if (slot >= released_.size()) released_.resize(slot + 1);
-    if (!open_.contains(position)) shelf_.drop(position);
     released_[slot] = true;
     --unreleased_;
-    clear_if_unused(lock);
+    if (!open_.contains(position)) drop(position, lock);
 }
 
 Store::View Store::view(Position position) {
@@ -164,17 +169,25 @@ void Store::fail_reading() {
                 error.peer());
 }
 
+Depot& Store::depot() {
+    std::call_once(depot_used_, [this] {
+        account_->device_budget()->add(std::shared_ptr<DeviceTenant>(shared_from_this(), &depot_));
+    });
+    return depot_;
+}
+
 void Store::add_statistics(std::map<std::string, std::uint64_t>& numbers) const {
     archive_.add_statistics(numbers);
+    depot_.add_statistics(numbers);
     const std::lock_guard lock(mutex_);
-    numbers["received_bytes"] = received_bytes_;
-    numbers["spilled_bytes"] = spilled_bytes_;
+    numbers["received_bytes"] += received_bytes_;
+    numbers["spilled_bytes"] += spilled_bytes_;
 }
 
 Holdings Store::holdings() const {
     const auto layer = archive_.geometry().layer;
     Holdings holdings{.account = account_.get(),
-                      .spillable = shelf_.parcel_bytes(),
+                      .spillable = shelf_.parcel_bytes() + depot_.host_bytes(),
                       .cached = shelf_.chart_bytes() + archive_.cache().bytes(),
                       .finished = sealed_};
     holdings.due = !holdings.finished && frontier_ > 0 && holdings.spillable >= layer &&
@@ -190,14 +203,20 @@ std::size_t Store::drop_cache() {
 }
 
 std::size_t Store::spill() {
-    const auto bytes = std::min(shelf_.parcel_bytes(), archive_.geometry().layer);
+    const auto parcels = shelf_.parcel_bytes();
+    const auto cargo = depot_.host_bytes();
+    const auto bytes = std::min(std::max(parcels, cargo), archive_.geometry().layer);
     {
         const std::lock_guard lock(mutex_);
         if (failure_ && Clock::now() < retry_at_) throw Error(*failure_);
     }
     try {
-        write_layer();
-        merge_layers();
+        if (cargo > parcels) {
+            depot_.spill(bytes);
+        } else {
+            write_layer();
+            merge_layers();
+        }
         return bytes;
     } catch (...) {
         const auto error = own_error();
@@ -267,16 +286,23 @@ bool Store::released(Position position) const noexcept {
     return unreleased_ == 0 || (slot < released_.size() && released_[slot]);
 }
 
-void Store::clear_if_unused(std::unique_lock<std::mutex>& lock) noexcept {
-    const bool unused = unreleased_ == 0 && open_.empty();
+void Store::drop(Position position, std::unique_lock<std::mutex>& lock) noexcept {
+    const bool last = unreleased_ == 0 && open_.empty();
+    try {
+        shelf_.drop(position);
+    } catch (const std::exception&) {
+        // Then the memory comes back with the last partition.
+    }
     lock.unlock();
-    if (unused) clear();
+    last ? clear() : depot_.drop(position);
 }
 
 Error Store::own_error() const {
     const auto error = current_error();
     if (error.peer()) return error;
-    return {error.code(), fmt::format("rank {} {}", rank_, error.what()), rank_};
+    const std::string_view text = error.what();
+    const bool completes = text.starts_with("has ") || text.starts_with("cannot ");
+    return {error.code(), fmt::format("rank {}{} {}", rank_, completes ? "" : ":", text), rank_};
 }
 
 void Store::raise_alarm(const Error& error) {

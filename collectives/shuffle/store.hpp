@@ -3,7 +3,7 @@
 
 #include <faro/shuffle.hpp>
 
-#include "collectives/shuffle/archive.hpp"
+#include "collectives/shuffle/depot.hpp"
 #include "collectives/shuffle/shelf.hpp"
 
 namespace faro::shuffle {
@@ -20,6 +20,7 @@ public:
         Positions owned;
         int rank;
         std::string spill_directories;
+        std::shared_ptr<DeviceAllocator> allocator;
         std::shared_ptr<Trace> trace;
         Log log;
         /// Told when records are lost to a disk that is full or damaged.
@@ -50,7 +51,8 @@ public:
     void disown() noexcept;
 
     /// An open partition keeps its records, even if it is released. Null if it was already.
-    [[nodiscard]] std::shared_ptr<const Records::Contents> open(Position position);
+    [[nodiscard]] std::shared_ptr<const Records::Contents> open(Position position,
+                                                                std::optional<Stream> stream);
     void close(Position position) noexcept;
     void release(Position position);
 
@@ -62,6 +64,8 @@ public:
     void park(std::unique_ptr<Scan> scan);
     /// For a catch block around reading. Raises the alarm if the disk is at fault.
     [[noreturn]] void fail_reading();
+
+    [[nodiscard]] Depot& depot();
 
     void add_statistics(std::map<std::string, std::uint64_t>& numbers) const;
 
@@ -75,7 +79,7 @@ private:
 
     [[nodiscard]] bool released(Position position) const noexcept;
     /// Needs the lock, and gives it up.
-    void clear_if_unused(std::unique_lock<std::mutex>& lock) noexcept;
+    void drop(Position position, std::unique_lock<std::mutex>& lock) noexcept;
     /// The exception being handled, with this rank's number in front.
     [[nodiscard]] Error own_error() const;
     void raise_alarm(const Error& error);
@@ -84,6 +88,8 @@ private:
     Positions owned_;
     int rank_;
     Archive archive_;
+    Depot depot_;
+    std::once_flag depot_used_;
 
     std::mutex alarm_mutex_;
     std::function<void(const Error&)> alarm_;
@@ -121,5 +127,7 @@ struct faro::Records::Contents {
 
     std::shared_ptr<shuffle::Store> store;
     shuffle::Position position = 0;
+    /// If it is read into GPU memory.
+    std::optional<Stream> stream;
     Birthplace birthplace;
 };

@@ -101,7 +101,8 @@ Sizes Sizes::plan(std::size_t limit, int ranks) noexcept {
             .first_batch = std::min(batch, 32 * KiB),
             .full_batch = batch,
             .longest_staged = batch / 4,
-            .fragment = std::clamp(std::bit_floor(limit / 8), KiB, 256 * MiB)};
+            .fragment = std::clamp(std::bit_floor(limit / 8), KiB, 256 * MiB),
+            .cargo_chunk = std::min(std::bit_floor(limit / 16), 4 * MiB)};
 }
 
 Terms Terms::agree(const Proposal& mine, int rank, int ranks, const SwapBlobs& swap_blobs) {

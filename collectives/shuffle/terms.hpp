@@ -23,6 +23,8 @@ struct Sizes {
     /// A longer record goes straight from the caller's memory, in fragments.
     std::size_t longest_staged = 0;
     std::size_t fragment = 0;
+    /// How much of a GPU record is copied at once. A sender has two of these in hand.
+    std::size_t cargo_chunk = 0;
 };
 
 /// One rank's side of the agreement, unchecked.

@@ -20,9 +20,10 @@ namespace faro {
 /// communicator are gone.
 class Record {
 public:
+    /// In GPU memory, aligned to 256 bytes, if the partition was read with a Stream.
     [[nodiscard]] std::span<const std::byte> data() const noexcept { return {data_, size_}; }
 
-    /// Empty for a record in host memory, which needs no header beside its data.
+    /// Always in host memory. Empty unless the record was inserted with a Stream.
     [[nodiscard]] std::span<const std::byte> header() const noexcept { return header_; }
 
     /// The rank that inserted it.
@@ -109,6 +110,18 @@ private:
     std::shared_ptr<const Contents> contents_;
 };
 
+/// An engine's own source of GPU memory, such as an RMM resource. Both calls take effect in stream
+/// order. They come from any thread, with the rank's GPU current.
+class DeviceAllocator {
+public:
+    virtual ~DeviceAllocator() = default;
+
+    /// Aligned to 256 bytes. With no memory, returns null or throws std::bad_alloc. It may call
+    /// Communicator::spill().
+    [[nodiscard]] virtual void* allocate(std::size_t bytes, Stream stream) = 0;
+    virtual void deallocate(void* memory, std::size_t bytes, Stream stream) noexcept = 0;
+};
+
 struct ShuffleOptions {
     /// The same on every rank.
     std::size_t partitions = 0;
@@ -122,6 +135,9 @@ struct ShuffleOptions {
 
     /// The rank that owns each partition, the same on every rank. If empty, partition % size.
     std::vector<int> owners{};
+
+    /// For GPU records. If null, cudaMallocAsync. If given, the rank's GPU must be current.
+    std::shared_ptr<DeviceAllocator> device_allocator{};
 };
 
 /// Every rank inserts records into any partitions, all finish, and each reads those that it owns.
@@ -133,7 +149,7 @@ class Shuffle {
 public:
     Shuffle(Communicator& comm, const ShuffleOptions& options)
         : Shuffle(comm, options.partitions, options.memory_limit.value_or(SIZE_MAX),
-                  options.spill_directory, options.owners) {}
+                  options.spill_directory, options.owners, {}, options.device_allocator) {}
 
     FARO_API Shuffle(Shuffle&& other) noexcept;
     FARO_API Shuffle& operator=(Shuffle&& other) noexcept;
@@ -144,6 +160,11 @@ public:
     /// Copies one record, of any size. May wait for other ranks to make room, but never for their
     /// own code.
     FARO_API void insert(std::size_t partition, std::span<const std::byte> bytes);
+
+    /// Copies a record whose data is in GPU memory, after what is on `stream`. The data may be
+    /// overwritten or freed by later work on that stream. `header` is in host memory.
+    FARO_API void insert(std::size_t partition, std::span<const std::byte> header,
+                         std::span<const std::byte> device_bytes, Stream stream);
 
     /// Ends this rank's inserts, and returns when every rank's records for it have arrived.
     FARO_API void finish();
@@ -159,6 +180,10 @@ public:
     /// After finishing: a local partition, by source rank, then in each inserting thread's order.
     [[nodiscard]] FARO_API Records read(std::size_t partition) const;
 
+    /// As read(), with each record's data in GPU memory, for use on `stream`. Work that is put
+    /// there while the Record lasts can use it to the end. The stream must outlive the Records.
+    [[nodiscard]] FARO_API Records read(std::size_t partition, Stream stream) const;
+
     /// Gives up a local partition. Until then it can be read again.
     FARO_API void release(std::size_t partition);
 
@@ -172,7 +197,8 @@ private:
 
     FARO_API Shuffle(Communicator& comm, std::size_t partitions, std::size_t memory_limit,
                      std::string_view spill_directory, std::span<const int> owners,
-                     std::string_view purpose = {});
+                     std::string_view purpose,
+                     const std::shared_ptr<DeviceAllocator>& allocator = {});
     [[nodiscard]] State& state() const;
 
     std::shared_ptr<State> state_;

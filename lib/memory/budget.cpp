@@ -3,6 +3,7 @@
 #include "lib/base/error.hpp"
 #include "lib/base/thread.hpp"
 #include "lib/base/units.hpp"
+#include "lib/memory/device_budget.hpp"
 
 #include <algorithm>
 #include <bit>
@@ -10,14 +11,21 @@
 namespace faro {
 namespace {
 
+/// Less is not worth the call, nor the rounding to whole pages.
+constexpr std::size_t least_pinned = 16 * KiB;
+
 std::size_t left_of(std::size_t whole, std::size_t used) noexcept {
     return whole - std::min(whole, used);
 }
 
 }  // namespace
 
-Budget::Budget(std::shared_ptr<Heap> heap, std::size_t limit, Duration idle_time)
-    : heap_(std::move(heap)), idle_time_(idle_time), total_{std::max(limit, least_limit)} {}
+Budget::Budget(std::shared_ptr<Heap> heap, std::size_t limit, std::shared_ptr<DeviceBudget> device,
+               Duration idle_time)
+    : heap_(std::move(heap)),
+      device_(std::move(device)),
+      idle_time_(idle_time),
+      total_{std::max(limit, least_limit)} {}
 
 Budget::~Budget() {
     {
@@ -111,18 +119,19 @@ std::size_t Budget::evict(std::size_t bytes, std::vector<Pages>& evicted) {
     const auto before = pooled_;
     while (before - pooled_ < bytes && !pool_.empty()) {
         auto largest = pool_.extract(std::prev(pool_.end()));
-        pooled_ -= largest.key();
+        pooled_ -= largest.key().second;
         evicted.push_back(std::move(largest.mapped()));
     }
     return before - pooled_;
 }
 
-void Budget::pool(Pages pages, std::size_t bytes) {
+void Budget::pool(Pages pages, Grade grade) {
+    const auto bytes = grade.second;
     const std::lock_guard lock(mutex_);
     if (pooled_ + bytes > limit() - total_.held) return;
     if (!drainer_.joinable()) drainer_ = start_thread("faro-pool", [this] { drain_when_idle(); });
     if (pool_.empty()) changed_.notify_one();
-    pool_.emplace(bytes, std::move(pages));
+    pool_.emplace(grade, std::move(pages));
     pooled_ += bytes;
     last_use_ = Clock::now();
 }
@@ -136,7 +145,7 @@ void Budget::drain_when_idle() {
             changed_.wait_until(lock, due);
         } else {
             auto idle = pool_.extract(pool_.begin());
-            pooled_ -= idle.key();
+            pooled_ -= idle.key().second;
             lock.unlock();
             idle = {};
             lock.lock();
@@ -164,7 +173,7 @@ void Block::swap(Block& other) noexcept {
 Account::Account(std::shared_ptr<Budget> budget, std::size_t cap) noexcept
     : budget_(std::move(budget)), own_{std::clamp(cap, Budget::least_limit, budget_->limit())} {}
 
-Block Account::try_take(std::size_t bytes, Use use) {
+Block Account::try_take(std::size_t bytes, Use use, Pinning pinning) {
     if (bytes > limit()) return {};
     bytes = Budget::round_up(bytes);
     {
@@ -175,7 +184,7 @@ Block Account::try_take(std::size_t bytes, Use use) {
         if (use != Use::spilling && std::ranges::any_of(budget_->waiting_, goes_first)) return {};
         if (!try_charge(bytes, use)) return {};
     }
-    return furnish(bytes, use);
+    return furnish(bytes, use, pinning);
 }
 
 std::size_t Account::staging_share(std::size_t mine) const {
@@ -230,13 +239,15 @@ void Account::unstage(std::size_t bytes, Use use) noexcept {
     budget_->total_.staged -= bytes;
 }
 
-Block Account::furnish(std::size_t bytes, Use use) {
+Block Account::furnish(std::size_t bytes, Use use, Pinning pinning) {
     Block block;
     block.account_ = shared_from_this();
     block.size_ = bytes;
     block.use_ = use;
 
     auto& budget = *budget_;
+    auto* const device = budget.device().device();
+    if (device == nullptr || bytes < least_pinned) pinning = Pinning::none;
     Budget::Pages pages;
     std::vector<Budget::Pages> evicted;
     {
@@ -249,36 +260,48 @@ Block Account::furnish(std::size_t bytes, Use use) {
         };
         // Rather than trade warm pages for fresh ones, waste a little.
         const auto slack = use == Use::records && excess() > 0 ? bytes / 4 : 0;
-        const auto warm = budget.pool_.lower_bound(bytes);
-        if (warm != budget.pool_.end() && warm->first <= bytes + slack &&
-            try_charge(warm->first - bytes, use)) {
-            block.size_ = warm->first;
-            budget.pooled_ -= warm->first;
+        const auto warm = budget.pool_.lower_bound({pinning, bytes});
+        if (warm != budget.pool_.end() && warm->first <= Budget::Grade(pinning, bytes + slack) &&
+            try_charge(warm->first.second - bytes, use)) {
+            block.size_ = warm->first.second;
+            budget.pooled_ -= block.size_;
             pages = std::move(budget.pool_.extract(warm).mapped());
         } else {
             std::ignore = budget.evict(excess(), evicted);
         }
     }
     evicted.clear();
-    if (!pages) pages = budget.heap_->allocate(bytes);
+    const auto allocate = [&](std::size_t size) { return budget.heap_->allocate(size); };
+    try {
+        if (!pages && pinning == Pinning::wanted) pages = device->allocate_pinned(bytes, allocate);
+    } catch (const Error&) {
+        // Pageable memory is slower, but works.
+        pinning = Pinning::none;
+    }
+    if (!pages) pages = allocate(bytes);
 
     auto* const data = pages.get();
-    block.memory_ = {data,
-                     [pages = std::move(pages), size = block.size_, home = std::weak_ptr(budget_),
-                      birthplace = Birthplace()](std::byte*) mutable {
-                         if (birthplace.forked()) return;
-                         try {
-                             if (const auto alive = home.lock())
-                                 alive->pool(std::move(pages), size);
-                         } catch (const std::exception&) {
-                             // Pages that cannot be pooled go back to the system.
-                         }
-                     }};
+    block.memory_ = {
+        data, [pages = std::move(pages), grade = Budget::Grade(pinning, block.size_),
+               home = std::weak_ptr(budget_), birthplace = Birthplace()](std::byte*) mutable {
+            // Unpinning would call CUDA, which does not survive a fork.
+            if (birthplace.forked()) return static_cast<void>(new Budget::Pages(std::move(pages)));
+            try {
+                if (const auto alive = home.lock()) alive->pool(std::move(pages), grade);
+            } catch (const std::exception&) {
+                // Pages that cannot be pooled go back to the system.
+            }
+        }};
     return block;
 }
 
-Demand::Demand(Account& account, std::size_t bytes, Use use, int rank, std::function<void()> wake)
-    : account_(account), bytes_(Budget::round_up(bytes)), use_(use), wake_(std::move(wake)) {
+Demand::Demand(Account& account, std::size_t bytes, Use use, int rank, std::function<void()> wake,
+               Pinning pinning)
+    : account_(account),
+      bytes_(Budget::round_up(bytes)),
+      use_(use),
+      pinning_(pinning),
+      wake_(std::move(wake)) {
     auto& budget = *account.budget_;
     const std::lock_guard lock(budget.mutex_);
     if (bytes > account.limit() / 6) {
@@ -324,7 +347,7 @@ Block Demand::take() {
     if (stage == Stage::refused) throw Error(refusal_.value());
     if (stage == Stage::granted) {
         stage_ = Stage::taken;
-        return account_.furnish(bytes_, use_);
+        return account_.furnish(bytes_, use_, pinning_);
     }
     if (!std::exchange(announced_, true)) account_.spiller().nudge();
     return {};

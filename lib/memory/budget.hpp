@@ -13,6 +13,10 @@ namespace faro {
 
 class Account;
 class Demand;
+class DeviceBudget;
+
+/// Pinned memory is copied to and from a GPU at full speed. It is given if the rank has a GPU.
+enum class Pinning : bool { wanted, none };
 
 /// What memory is for decides how much of a limit it may take. Only records can be spilled, so the
 /// others are bounded, and a quarter is always left for records to pass through.
@@ -35,7 +39,8 @@ public:
     /// A lower limit has no room for one parcel beside the buffers, and counts as this.
     static constexpr std::size_t least_limit = 64 * KiB;
 
-    Budget(std::shared_ptr<Heap> heap, std::size_t limit, Duration idle_time = 5s);
+    Budget(std::shared_ptr<Heap> heap, std::size_t limit, std::shared_ptr<DeviceBudget> device,
+           Duration idle_time = 5s);
     Budget(const Budget&) = delete;
     Budget& operator=(const Budget&) = delete;
     ~Budget();
@@ -43,7 +48,7 @@ public:
     [[nodiscard]] std::size_t limit() const noexcept { return total_.limit; }
     [[nodiscard]] std::size_t held() const;
     [[nodiscard]] std::size_t pooled() const;
-    [[nodiscard]] Spiller& spiller() noexcept { return spiller_; }
+    [[nodiscard]] DeviceBudget& device() const noexcept { return *device_; }
 
     /// Returns at least `bytes` to the system if it can, spilling if it must, and says how much.
     std::size_t give_back(std::size_t bytes);
@@ -60,6 +65,8 @@ private:
     friend class Demand;
     friend class Spiller;
     using Pages = std::shared_ptr<std::byte>;
+    /// Pinned pages sort first, and so are evicted last.
+    using Grade = std::pair<Pinning, std::size_t>;
 
     struct Ledger {
         std::size_t limit;
@@ -78,10 +85,11 @@ private:
     void grant_demands() noexcept;
     [[nodiscard]] std::size_t evict(std::size_t bytes, std::vector<Pages>& evicted);
 
-    void pool(Pages pages, std::size_t bytes);
+    void pool(Pages pages, Grade grade);
     void drain_when_idle();
 
     std::shared_ptr<Heap> heap_;
+    std::shared_ptr<DeviceBudget> device_;
     Duration idle_time_;
 
     mutable std::mutex mutex_;
@@ -89,7 +97,7 @@ private:
     std::size_t scratch_ = 0;
     std::list<Demand*> waiting_;
     std::size_t pooled_ = 0;
-    std::multimap<std::size_t, Pages> pool_;
+    std::multimap<Grade, Pages> pool_;
     Instant last_use_;
     bool closing_ = false;
     std::condition_variable changed_;
@@ -132,7 +140,8 @@ public:
 
     /// At least `bytes`, of unspecified contents. Empty if there is no room, or a Demand is waiting
     /// for it. Staging and scratch need a Demand.
-    [[nodiscard]] Block try_take(std::size_t bytes, Use use = Use::records);
+    [[nodiscard]] Block try_take(std::size_t bytes, Use use = Use::records,
+                                 Pinning pinning = Pinning::none);
 
     /// The most that a taker who now stages in `mine` bytes should have. It shrinks as others take
     /// theirs, so that many shuffles and threads all find some.
@@ -145,6 +154,9 @@ public:
     /// What is left for records.
     [[nodiscard]] std::size_t room() const;
     [[nodiscard]] Spiller& spiller() const noexcept { return budget_->spiller_; }
+    [[nodiscard]] const std::shared_ptr<DeviceBudget>& device_budget() const noexcept {
+        return budget_->device_;
+    }
 
     /// What the spiller must do if this account needs `bytes`.
     [[nodiscard]] Shortage shortage(std::size_t bytes) const;
@@ -163,7 +175,7 @@ private:
     void unstage(std::size_t bytes, Use use) noexcept;
 
     /// Finds pages for `bytes` that have been charged.
-    [[nodiscard]] Block furnish(std::size_t bytes, Use use);
+    [[nodiscard]] Block furnish(std::size_t bytes, Use use, Pinning pinning);
 
     std::shared_ptr<Budget> budget_;
     /// Guarded by the budget's mutex.
@@ -177,7 +189,8 @@ class Demand {
 public:
     /// `wake` runs under the budget's lock once take() has something new to say. Throws
     /// out_of_resources, naming `rank`, if no spilling could ever make the room.
-    Demand(Account& account, std::size_t bytes, Use use, int rank, std::function<void()> wake);
+    Demand(Account& account, std::size_t bytes, Use use, int rank, std::function<void()> wake,
+           Pinning pinning = Pinning::none);
     Demand(const Demand&) = delete;
     Demand& operator=(const Demand&) = delete;
     ~Demand();
@@ -199,6 +212,7 @@ private:
     Account& account_;
     std::size_t bytes_;
     Use use_;
+    Pinning pinning_;
     std::function<void()> wake_;
     /// Changed under the budget's lock. A release store publishes `refusal_`.
     std::atomic<Stage> stage_ = Stage::waiting;

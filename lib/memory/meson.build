@@ -2,6 +2,7 @@ core_sources += files(
   'budget.cpp',
   'checksum.cpp',
   'copy.cpp',
+  'device_budget.cpp',
   'heap.cpp',
   'segment.cpp',
   'spill_file.cpp',

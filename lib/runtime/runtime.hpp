@@ -71,6 +71,7 @@ public:
     [[nodiscard]] Trace& trace() const noexcept { return *trace_; }
     [[nodiscard]] const std::shared_ptr<Trace>& shared_trace() const noexcept { return trace_; }
     [[nodiscard]] const Machine& machine() const noexcept { return wiring_.machine; }
+    [[nodiscard]] const Site& site() const noexcept { return *wiring_.site; }
     [[nodiscard]] int machine_ranks() const noexcept { return wiring_.site->ranks(); }
     [[nodiscard]] int machine_rank() const noexcept { return wiring_.site->index(); }
     /// The first call may have to walk the PCI buses.

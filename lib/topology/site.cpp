@@ -32,6 +32,13 @@ NicWishes nic_wishes(const Settings& settings) {
     return {settings.interfaces, environment("UCX_NET_DEVICES")};
 }
 
+int Site::ranks_with_same_gpus() const noexcept {
+    int ranks = 0;
+    for (const auto& claim : claims_)
+        ranks += claim.visible_gpus == claims_[index_].visible_gpus ? 1 : 0;
+    return ranks;
+}
+
 const Placement& Site::placement() const {
     std::call_once(placed_,
                    [this] { placement_ = place(host_hardware(), claims_, wishes_).at(index_); });

@@ -25,6 +25,8 @@ public:
 
     [[nodiscard]] int ranks() const noexcept { return static_cast<int>(claims_.size()); }
     [[nodiscard]] int index() const noexcept { return index_; }
+    /// How many have this one's CUDA_VISIBLE_DEVICES, itself included.
+    [[nodiscard]] int ranks_with_same_gpus() const noexcept;
     [[nodiscard]] const Placement& placement() const;
 
 private:

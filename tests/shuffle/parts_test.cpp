@@ -2,6 +2,7 @@
 #include "collectives/shuffle/batch.hpp"
 #include "collectives/shuffle/layer.hpp"
 #include "collectives/shuffle/terms.hpp"
+#include "lib/memory/device_budget.hpp"
 #include "tests/support/command.hpp"
 #include "tests/support/errors.hpp"
 
@@ -9,7 +10,8 @@ namespace faro::shuffle {
 namespace {
 
 std::shared_ptr<Budget> budget_of(std::size_t limit, Duration idle_time = forever) {
-    return std::make_shared<Budget>(std::make_shared<Heap>(GiB), limit, idle_time);
+    return std::make_shared<Budget>(std::make_shared<Heap>(GiB), limit,
+                                    std::make_shared<DeviceBudget>(std::nullopt, 1), idle_time);
 }
 
 TEST(Budget, BoundsAccountsTogetherAndEachByItsCapAndKeepsAReserve) {

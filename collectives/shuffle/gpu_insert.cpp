@@ -1,0 +1,102 @@
+// Sending a record whose data is in GPU memory.
+#include "collectives/gpu/host_side.hpp"
+#include "collectives/shuffle/state.hpp"
+
+namespace faro {
+namespace {
+
+/// Gives GPU memory to `send` a chunk at a time, while the next chunk is copied to the host.
+void download(DeviceBudget& gpu, ByteView data, std::span<std::byte> slots, std::size_t chunk,
+              const std::function<void(ByteView)>& send) {
+    auto& device = *gpu.device();
+    const auto copied = device.create_event();
+    const auto slot = [&](std::size_t at) {
+        return slots.subspan(at / chunk % 2 * chunk, std::min(chunk, data.size() - at));
+    };
+    const auto start_copy = [&](std::size_t at) {
+        device.copy(slot(at).data(), data.data() + at, slot(at).size(), gpu.stream());
+        copied->record(gpu.stream());
+    };
+    try {
+        start_copy(0);
+        for (std::size_t at = 0; at < data.size(); at += chunk) {
+            copied->wait();
+            if (at + chunk < data.size()) start_copy(at + chunk);
+            send(slot(at));
+        }
+    } catch (...) {
+        ignoring_errors([&] { copied->wait(); });
+        throw;
+    }
+}
+
+}  // namespace
+
+void Shuffle::State::insert(std::size_t partition, ByteView header, ByteView data, Stream stream) {
+    constexpr auto call = "shuffle insert";
+    check_range(call, partition);
+    if (!finished_ && channel_.failed()) throw_failure();
+    auto& device = open_gpu(call, data.empty() ? nullptr : data.data(), stream);
+    if (!data.empty() && !(device.holds(data.data()) && device.holds(&data.back()))) {
+        refuse(call, fmt::format("the data is not in the memory of GPU {}, which this rank's "
+                                 "shuffles use; insert host memory without a Stream",
+                                 device.facts().ordinal));
+    }
+
+    const auto position = terms_.placement.position_of(partition);
+    const auto ticket = tickets_++;
+    const std::uint64_t bytes = data.size();
+    const auto label = [&](const auto& send) {
+        Bytes whole(header.begin(), header.end());
+        whole.insert(whole.end(), bytes_of(bytes).begin(), bytes_of(bytes).end());
+        send(whole);
+    };
+    try {
+        if (!outbox_.closed() && (data.empty() || send_cargo(position, ticket, data, stream)) &&
+            outbox_.dictate(position, header.size() + sizeof bytes, label,
+                            {shuffle::Content::label, ticket})) {
+            return;
+        }
+    } catch (...) {
+        fail_and_throw();
+    }
+    refuse(call, "this rank has called finish(), so it can insert no more");
+}
+
+bool Shuffle::State::send_cargo(shuffle::Position position, std::uint32_t ticket, ByteView data,
+                                Stream stream) {
+    if (owned_.has(position) &&
+        store_->depot().try_add_own({position, channel_.rank(), ticket}, data, stream)) {
+        outbox_.count_own(data.size());
+        return true;
+    }
+    // The program's stream may take any time, so this waits with no memory or lane in hand.
+    auto& gpu = *account_->device_budget();
+    const auto ready = gpu.device()->create_event();
+    ready->record(stream);
+    poll_until(
+        channel_, [] { return "shuffle insert"; }, [&] { return ready->reached(); });
+
+    const auto chunk = terms_.sizes.cargo_chunk;
+    const auto room = std::min(2 * chunk, std::bit_ceil(data.size()));
+    const auto slots = outbox_.take_memory(room, Use::scratch, Pinning::wanted);
+    return outbox_.dictate(position, data.size(),
+                           [&](const auto& send) {
+                               download(gpu, data, {slots.data(), room}, chunk, send);
+                           },
+                           {shuffle::Content::cargo, ticket});
+}
+
+Device& Shuffle::State::open_gpu(std::string_view call, const void* memory, Stream stream) {
+    try {
+        auto& device = account_->device_budget()->open(memory);
+        if (device.capturing(stream)) {
+            fail(ErrorCode::unsupported, "the stream is capturing a CUDA graph");
+        }
+        return device;
+    } catch (const Error& error) {
+        throw in_context(call, channel_.rank(), {error.code(), error.what(), channel_.rank()});
+    }
+}
+
+}  // namespace faro

@@ -1,0 +1,121 @@
+// The GPU memory that a rank's shuffles may hold.
+#pragma once
+
+#include <faro/shuffle.hpp>
+
+#include "lib/base/clock.hpp"
+#include "lib/base/descriptor.hpp"
+#include "lib/device/device.hpp"
+
+#include <atomic>
+#include <mutex>
+
+namespace faro {
+
+/// Holds GPU memory that it can move to the host.
+class DeviceTenant {
+public:
+    /// Frees about `bytes`, and returns how many. After `until`, skips what is still being written.
+    virtual std::size_t evacuate(std::size_t bytes, Instant until) = 0;
+
+protected:
+    ~DeviceTenant() = default;
+};
+
+/// Counts GPU memory against a limit, and does the copying. Any thread may call.
+class DeviceBudget {
+public:
+    /// With no `limit`, `sharers` ranks divide a quarter of the GPUs that they see.
+    DeviceBudget(std::optional<std::size_t> limit, int sharers) noexcept
+        : wanted_limit_(limit), sharers_(sharers) {}
+
+    /// The first call settles the rank's GPU: the one that holds `memory`, or else the thread's
+    /// current one. Only a caller's thread knows that, so until then there is none.
+    Device& open(const void* memory);
+    [[nodiscard]] Device* device() const noexcept {
+        return device_.load(std::memory_order_acquire);
+    }
+
+    void add(std::weak_ptr<DeviceTenant> tenant);
+
+    /// Has tenants free at least `bytes` if they can, and says how much they did.
+    std::size_t give_back(std::size_t bytes);
+
+    // The rest needs a device.
+
+    [[nodiscard]] std::size_t limit() const noexcept { return limit_; }
+    [[nodiscard]] bool try_charge(std::size_t bytes) noexcept;
+    void refund(std::size_t bytes) noexcept { held_ -= bytes; }
+
+    /// A stream that never waits for the program's own, so waiting for it takes a bounded time.
+    [[nodiscard]] Stream stream() const noexcept { return *copying_; }
+    /// On that stream. Returns when it is done.
+    void copy(void* to, const void* from, std::size_t bytes);
+
+private:
+    friend class DeviceBlock;
+
+    std::optional<std::size_t> wanted_limit_;
+    int sharers_;
+
+    std::mutex mutex_;
+    std::vector<std::weak_ptr<DeviceTenant>> tenants_;
+
+    /// A release store publishes the members below it.
+    std::atomic<Device*> device_ = nullptr;
+    std::size_t limit_ = 0;
+    std::shared_ptr<const Stream> copying_;
+    /// Waits for the streams that used a block, and then frees it.
+    std::shared_ptr<const Stream> freeing_;
+
+    std::atomic<std::size_t> held_ = 0;
+};
+
+/// GPU memory that is freed in stream order, after all that has written or read it.
+class DeviceBlock : public std::enable_shared_from_this<DeviceBlock> {
+public:
+    static constexpr std::size_t alignment = 256;
+
+    enum class Need {
+        /// The bytes could as well be on the host, so nothing is spilled for them. Gives null.
+        optional,
+        /// Spills and retries while that frees anything, and then throws out_of_resources.
+        vital,
+    };
+
+    /// For use on `stream`. `allocator` may be null. The caller holds no lock that spilling takes
+    /// unless the need is optional, since an allocator may well ask for memory back.
+    [[nodiscard]] static std::shared_ptr<DeviceBlock> allocate(
+        const std::shared_ptr<DeviceBudget>& budget,
+        const std::shared_ptr<DeviceAllocator>& allocator, std::size_t bytes, Stream stream,
+        Need need);
+
+    DeviceBlock(std::shared_ptr<DeviceBudget> budget, std::shared_ptr<DeviceAllocator> allocator,
+                std::size_t bytes);
+    DeviceBlock(const DeviceBlock&) = delete;
+    DeviceBlock& operator=(const DeviceBlock&) = delete;
+    ~DeviceBlock();
+
+    [[nodiscard]] std::byte* data() const noexcept { return data_; }
+
+    /// Says that its contents come from what is on `stream` now.
+    void written_by(Stream stream) { written_->record(stream); }
+    /// Whether they have come, or do by then.
+    [[nodiscard]] bool await_contents(Instant until) const;
+
+    /// Makes `stream` wait for the contents. The block then lasts as long as the result, and as
+    /// what is on `stream` when that is destroyed.
+    [[nodiscard]] std::shared_ptr<const std::byte> lend(Stream stream);
+
+private:
+    [[nodiscard]] bool try_allocate(Stream stream);
+
+    std::shared_ptr<DeviceBudget> budget_;
+    std::shared_ptr<DeviceAllocator> allocator_;
+    std::size_t bytes_;
+    std::byte* data_ = nullptr;
+    std::unique_ptr<DeviceEvent> written_;
+    Birthplace birthplace_;
+};
+
+}  // namespace faro
