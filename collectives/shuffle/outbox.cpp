@@ -215,8 +215,8 @@ bool Outbox::grow(Lane& lane, std::size_t record_bytes) {
     lane.batch = {};
     lane.memory = {};
     lane.memory = take_memory(copies * capacity, Use::staging);
-    lane.batch = Batch({lane.memory.data(), capacity});
-    return true;
+    lane.batch = Batch({lane.memory.data(), lane.memory.size() / copies});
+    return record_bytes <= lane.batch.capacity() / 2;
 }
 
 void Outbox::deliver(Lane& lane, std::vector<Consignment> parcels, std::byte* packing,

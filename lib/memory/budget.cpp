@@ -14,6 +14,9 @@ namespace {
 /// Less is not worth the call, nor the rounding to whole pages.
 constexpr std::size_t least_pinned = 16 * KiB;
 
+/// The least batch, and as much again to pack it in.
+constexpr std::size_t least_staging = 2 * KiB;
+
 std::size_t left_of(std::size_t whole, std::size_t used) noexcept {
     return whole - std::min(whole, used);
 }
@@ -56,6 +59,7 @@ std::size_t Budget::give_back(std::size_t bytes) {
             freed += evict(left_of(bytes, freed), evicted);
         }
         evicted.clear();
+        heap_->trim();
         if (freed >= bytes || spillable == 0) return freed;
         const auto spilled = spiller_.reclaim({.limit = limit()});
         if (spilled == 0) return freed;
@@ -74,6 +78,11 @@ std::size_t Budget::reserve(std::size_t limit) noexcept {
 
 std::size_t Budget::Ledger::room(Use use) const noexcept {
     return left_of(use == Use::spilling ? limit : limit - reserve(limit), held);
+}
+
+/// The last eighth of staging's half is for takers whose share has dwindled to nothing.
+std::size_t Budget::Ledger::unstaged(std::size_t mine) const noexcept {
+    return left_of(limit / 8 * 3, staged - mine);
 }
 
 std::vector<Shortage> Budget::shortages() const {
@@ -146,8 +155,10 @@ void Budget::drain_when_idle() {
         } else {
             auto idle = pool_.extract(pool_.begin());
             pooled_ -= idle.key().second;
+            const bool last = pool_.empty();
             lock.unlock();
             idle = {};
+            if (last) heap_->trim();
             lock.lock();
         }
     }
@@ -189,11 +200,7 @@ Block Account::try_take(std::size_t bytes, Use use, Pinning pinning) {
 
 std::size_t Account::staging_share(std::size_t mine) const {
     const std::lock_guard lock(budget_->mutex_);
-    // The last eighth of staging's half is for takers whose share has dwindled to nothing.
-    const auto share = [&](const Budget::Ledger& ledger) {
-        return left_of(ledger.limit / 8 * 3, ledger.staged - mine) / 3;
-    };
-    return std::min(share(own_), share(budget_->total_));
+    return std::min(own_.unstaged(mine), budget_->total_.unstaged(mine)) / 3;
 }
 
 std::size_t Account::held() const {
@@ -231,6 +238,11 @@ void Account::refund(std::size_t bytes, Use use) noexcept {
     budget_->total_.held -= bytes;
     if (use == Use::scratch) budget_->scratch_ -= bytes;
     budget_->grant_demands();
+    if (use != Use::scratch) return;
+    // Those who waited for this may now be waiting for the spiller, which knows nothing of them.
+    for (auto* demand : budget_->waiting_) {
+        if (demand->use_ == Use::scratch && demand->announced_.exchange(false)) demand->wake_();
+    }
 }
 
 void Account::unstage(std::size_t bytes, Use use) noexcept {
@@ -309,6 +321,11 @@ Demand::Demand(Account& account, std::size_t bytes, Use use, int rank, std::func
               "rank {} needs {} in one piece, which is too much for its memory limit of {}", rank,
               format_bytes(bytes), format_bytes(account.limit()));
     }
+    // Several takers may have been told of the same share.
+    while (use == Use::staging && bytes_ > least_staging &&
+           bytes_ > std::min(budget.total_.unstaged(0), account.own_.unstaged(0))) {
+        bytes_ /= 2;
+    }
     const auto staged = use == Use::staging ? bytes_ : 0;
     for (const auto* ledger : {&budget.total_, &account.own_}) {
         if (ledger->staged + staged <= ledger->limit / 2) continue;
@@ -349,7 +366,7 @@ Block Demand::take() {
         stage_ = Stage::taken;
         return account_.furnish(bytes_, use_, pinning_);
     }
-    if (!std::exchange(announced_, true)) account_.spiller().nudge();
+    if (!announced_.exchange(true)) account_.spiller().nudge();
     return {};
 }
 

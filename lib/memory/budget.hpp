@@ -75,6 +75,7 @@ private:
         std::size_t staged = 0;
 
         [[nodiscard]] std::size_t room(Use use) const noexcept;
+        [[nodiscard]] std::size_t unstaged(std::size_t mine) const noexcept;
     };
 
     /// For the spiller: the demands that wait, oldest first, and the end of an account's waiting.
@@ -188,7 +189,8 @@ private:
 class Demand {
 public:
     /// `wake` runs under the budget's lock once take() has something new to say. Throws
-    /// out_of_resources, naming `rank`, if no spilling could ever make the room.
+    /// out_of_resources, naming `rank`, if no spilling could ever make the room. Staging, which
+    /// must be a power of two, may get a lower one.
     Demand(Account& account, std::size_t bytes, Use use, int rank, std::function<void()> wake,
            Pinning pinning = Pinning::none);
     Demand(const Demand&) = delete;
@@ -217,7 +219,7 @@ private:
     /// Changed under the budget's lock. A release store publishes `refusal_`.
     std::atomic<Stage> stage_ = Stage::waiting;
     std::optional<Error> refusal_;
-    bool announced_ = false;
+    std::atomic<bool> announced_ = false;
 };
 
 }  // namespace faro

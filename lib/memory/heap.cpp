@@ -23,6 +23,11 @@ std::shared_ptr<std::byte> Heap::allocate(std::size_t bytes) {
             }};
 }
 
+void Heap::trim() {
+    const std::lock_guard lock(mutex_);
+    for (const auto& [offset, bytes] : gap_at_) segment_->discard(offset, bytes);
+}
+
 void Heap::abandon(std::vector<std::shared_ptr<void>> blocks) noexcept {
     abandoning_ = true;
     blocks.clear();

@@ -24,6 +24,9 @@ public:
     /// pages go back to the system: to reuse warm pages, keep the block.
     [[nodiscard]] std::shared_ptr<std::byte> allocate(std::size_t bytes);
 
+    /// Also gives back the pages that freed blocks shared with each other.
+    void trim();
+
     /// Lets go of blocks that peers may still read. Their pages last as long as the segment.
     void abandon(std::vector<std::shared_ptr<void>> blocks) noexcept;
 

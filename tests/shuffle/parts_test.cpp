@@ -6,6 +6,8 @@
 #include "tests/support/command.hpp"
 #include "tests/support/errors.hpp"
 
+#include <sys/stat.h>
+
 namespace faro::shuffle {
 namespace {
 
@@ -53,8 +55,9 @@ TEST(Budget, BoundsWhatCannotBeSpilled) {
     const auto take = [&](std::size_t bytes, Use use) {
         return Demand(*account, bytes, use, 7, [] {}).take();
     };
-    std::vector<Block> staging(4);
+    std::vector<Block> staging(3 + MiB / (2 * KiB));
     for (auto& block : staging) block = take(MiB, Use::staging);
+    EXPECT_TRUE(staging[2].size() == MiB && staging[3].size() == 2 * KiB);
     EXPECT_THAT(test::error_of([&] { take(1, Use::staging); }),
                 test::Is(ErrorCode::out_of_resources, "rank 7 inserts into too many shuffles", 7));
     EXPECT_THAT(test::error_of([&] { take(2 * MiB, Use::records); }),
@@ -65,6 +68,39 @@ TEST(Budget, BoundsWhatCannotBeSpilled) {
     EXPECT_TRUE(scratch && !more.take() && take(MiB, Use::records));
     scratch = {};
     EXPECT_TRUE(more.take());
+}
+
+TEST(Budget, SpillsForScratchThatFirstWaitedForOtherScratch) {
+    const auto account = std::make_shared<Account>(budget_of(8 * MiB), SIZE_MAX);
+    struct Hoarder final : Tenant {
+        Holdings holdings() const override { return {.spillable = block.size()}; }
+        std::size_t drop_cache() override { return 0; }
+        std::size_t spill() override { return std::exchange(block, {}).size(); }
+        Block block;
+    } hoarder;
+    hoarder.block = account->try_take(6656 * KiB);
+    account->spiller().add(hoarder);
+    auto first = Demand(*account, 512 * KiB, Use::scratch, 0, [] {}).take();
+    std::atomic<bool> woken = true;
+    Demand second(*account, MiB, Use::scratch, 0, [&] { woken = true; });
+    const auto granted = [&] { return woken.exchange(false) && second.take(); };
+    EXPECT_FALSE(test::eventually(granted, 20ms));
+    first = {};
+    EXPECT_TRUE(test::eventually(granted));
+    account->spiller().remove(hoarder);
+}
+
+TEST(Budget, GivesBackThePagesThatSmallBlocksShare) {
+    const auto heap = std::make_shared<Heap>(GiB);
+    const auto budget = std::make_shared<Budget>(heap, MiB, std::make_shared<DeviceBudget>(1, 1));
+    const auto account = std::make_shared<Account>(budget, SIZE_MAX);
+    std::vector<Block> blocks(100);
+    for (auto& block : blocks) *(block = account->try_take(3 * KiB)).data() = std::byte{1};
+    blocks.clear();
+    EXPECT_EQ(budget->give_back(SIZE_MAX), 300 * KiB);
+    struct stat file {};
+    test::must(fstat(heap->segment()->descriptor(), &file), "fstat");
+    EXPECT_EQ(file.st_blocks, 0);
 }
 
 TEST(Budget, PoolsPagesWithinTheLimit) {

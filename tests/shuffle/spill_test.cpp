@@ -202,6 +202,7 @@ TEST(Spill, ADamagedFileIsAnErrorOnEveryRank) {
             workload.insert(shuffle, comm.rank());
             shuffle.finish();
             comm.spill(Memory::host, SIZE_MAX);
+            comm.barrier();
             if (comm.rank() == 1) {
                 const auto path = files_in(directory.path()).at(0);
                 const auto size = std::filesystem::file_size(path);
