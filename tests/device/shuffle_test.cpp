@@ -24,7 +24,7 @@ std::uint64_t number(const Shuffle& shuffle, const char* name) {
 }
 
 std::size_t any_size(std::mt19937_64& random) {
-    return random() % (1U << random() % 19);
+    return random() % 3 == 0 ? 50'000 : random() % (1U << random() % 19);
 }
 
 std::size_t some_50k(std::mt19937_64& /*random*/) {
@@ -217,7 +217,9 @@ TEST_P(GpuShuffleMemory, AFailedAllocationSpillsAndRetriesAndIsAtWorstAnError) {
 TEST_P(GpuShuffleMemory, ARecordMayExceedEveryLimit) {
     const auto rig = with(GetParam(), {"FARO_DEVICE_MEMORY_LIMIT=3MiB", "FARO_MEMORY_LIMIT=1MiB"});
     run_on_gpus(rig, [](Communicator& comm, Process&, Gpu& gpu) {
-        const Workload workload{{.partitions = 2}, 4, [](auto&) { return 2 * MiB - 3; }};
+        const auto allocator = std::make_shared<Allocator>(gpu.device);
+        const Workload workload{
+            {.partitions = 2, .device_allocator = allocator}, 4, [](auto&) { return 2 * MiB - 3; }};
         const auto shuffle = run(workload, comm, gpu);
         EXPECT_EQ(comm.spill(Memory::device, SIZE_MAX), 2 * MiB);
         check(workload, shuffle, comm);
