@@ -12,8 +12,8 @@ namespace {
 /// microseconds for each batch, and pieces of this size are handed out as they are.
 constexpr std::uint64_t piece_rows = 16384;
 constexpr std::uint64_t fewest_rows = 131072;
-constexpr std::uint64_t most_rows = std::uint64_t{1} << 21;
-constexpr std::uint64_t most_bytes = 80 * MiB;
+constexpr std::uint64_t most_rows = std::uint64_t{1} << 20;
+constexpr std::uint64_t most_bytes = 48 * MiB;
 
 /// Working memory up to this size is too small to be worth counting.
 constexpr std::size_t most_uncounted = MiB;
