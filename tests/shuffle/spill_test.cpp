@@ -367,7 +367,7 @@ TEST(Spill, TheProcessGrowsByLittleMoreThanTheLimit) {
 class LargeShuffle : public testing::Test {
     void SetUp() override {
         if (std::getenv("LARGE_SHUFFLES") == nullptr) {
-            GTEST_SKIP() << "takes a minute, 5 GiB of disk and 6 of memory; set LARGE_SHUFFLES=1";
+            GTEST_SKIP() << "takes minutes, 5 GiB of disk and 6 of memory; set LARGE_SHUFFLES=1";
         }
     }
 };
