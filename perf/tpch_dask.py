@@ -13,6 +13,7 @@ from typing import Any
 import dask.dataframe as dd
 import distributed
 import pandas as pd
+import pyarrow as pa
 
 
 def read(table: str, *columns: str) -> Any:
@@ -22,9 +23,11 @@ def read(table: str, *columns: str) -> Any:
         columns=list(columns),
         # Or each date and decimal could become a Python object.
         dtype_backend="pyarrow",
+        # pandas cannot compute on string views.
+        arrow_to_pandas={"types_mapper": {pa.string_view(): pd.StringDtype("pyarrow")}.get},
     )
-    # pandas computes fastest on NumPy's numbers, and not at all on Arrow's string views.
-    plain = {"int": "int64", "decimal": "float64", "string": "string[pyarrow]"}
+    # pandas computes fastest on NumPy's numbers.
+    plain = {"int": "int64", "decimal": "float64"}
     names = [(name, kind) for name in columns for kind in plain]
     return frame.astype({n: plain[k] for n, k in names if str(frame.dtypes[n]).startswith(k)})
 
