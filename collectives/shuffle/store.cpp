@@ -298,7 +298,7 @@ void Store::drop(Position position, std::unique_lock<std::mutex>& lock) noexcept
 }
 
 Error Store::own_error() const {
-    const auto error = current_error();
+    auto error = current_error();
     if (error.peer()) return error;
     const std::string_view text = error.what();
     const bool completes = text.starts_with("has ") || text.starts_with("cannot ");

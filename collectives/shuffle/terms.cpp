@@ -49,6 +49,7 @@ std::string find_fault(const Proposal& proposal, int ranks) {
 }
 
 int owner_of(std::size_t partition, std::span<const int> owners, int ranks) {
+    // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): a communicator has at least one rank.
     return partition < owners.size() ? owners[partition] : static_cast<int>(partition % ranks);
 }
 

@@ -297,6 +297,7 @@ Block Account::furnish(std::size_t bytes, Use use, Pinning pinning) {
         data, [pages = std::move(pages), grade = Budget::Grade(pinning, block.size_),
                home = std::weak_ptr(budget_), birthplace = Birthplace()](std::byte*) mutable {
             // Unpinning would call CUDA, which does not survive a fork.
+            // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks)
             if (birthplace.forked()) return static_cast<void>(new Budget::Pages(std::move(pages)));
             try {
                 if (const auto alive = home.lock()) alive->pool(std::move(pages), grade);
