@@ -175,7 +175,7 @@ jobject next(JNIEnv* jvm, jclass, jlong fetch, jint milliseconds, jintArray abou
         const std::array<jint, 3> facts{static_cast<jint>(part->index), part->last ? 1 : 0,
                                         part->unreached ? 1 : 0};
         jvm->SetIntArrayRegion(about, 0, facts.size(), facts.data());
-        if (part->error) throw *part->error;
+        if (part->error) throw Error(*part->error);
         return jvm->NewDirectByteBuffer(const_cast<std::byte*>(part->bytes.data()),
                                         static_cast<jlong>(part->bytes.size()));
     });

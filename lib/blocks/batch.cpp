@@ -117,7 +117,8 @@ void Batch::unpack(ByteView answer, std::string_view who, std::vector<Part>& par
 void Batch::give_up(const Error& error, std::vector<Part>& parts) {
     for (; !finished(); ++current_) {
         if (std::exchange(current_failed_, false)) continue;
-        parts.push_back({indexes_[current_], {}, true, error});
+        // A plain copy would share its text across threads, by a count that ThreadSanitizer misses.
+        parts.push_back({indexes_[current_], {}, true, Error(error.code(), error.what())});
     }
 }
 

@@ -283,7 +283,7 @@ void Links::serve(int number, Link& link, std::uint32_t events) {
 }
 
 void Links::handle(Link& link, Event& event) {
-    if (event.loss) throw *event.loss;
+    if (event.loss) throw Error(*event.loss);
     const Subject subject = subject_of(event.tag);
     if (subject == Subject::complaint) {
         fail(ErrorCode::peer_lost, "it hung up, saying of us: {}", as_text(event.message));

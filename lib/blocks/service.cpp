@@ -106,7 +106,7 @@ const Part* Fetch::next(Duration patience) {
         std::unique_lock lock(feed_->mutex);
         const auto has_news = [this] { return feed_->end || !feed_->deliveries.empty(); };
         if (!feed_->filled.wait_for(lock, patience, has_news)) return nullptr;
-        if (feed_->deliveries.empty()) throw *feed_->end;
+        if (feed_->deliveries.empty()) throw Error(*feed_->end);
         parts_ = std::move(feed_->deliveries.front());
         feed_->deliveries.pop_front();
     }
@@ -153,7 +153,7 @@ Fetch Service::fetch(std::span<const std::string> addresses, std::span<const Wan
                                       std::max<std::size_t>(window / slot_bytes, 1)});
     for (const auto& name : addresses) order->sources.push_back({name, parse_address(name)});
     const auto begin = [&client = engine_->client, order] { client.begin(std::move(*order)); };
-    if (!engine_->mailbox.post(begin)) throw engine_->end();
+    if (!engine_->mailbox.post(begin)) throw Error(engine_->end());
     return {engine_, feed, wanted.size()};
 }
 

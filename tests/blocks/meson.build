@@ -3,6 +3,6 @@ suites += {
     'sources': files('blocks_test.cpp'),
     'dependencies': blocks_dep,
     'depends': ucx_module,
-    'sanitize': 'Batch.*:Blocks.*:*Paths.*/shm:*Paths.*/tcp:-*.AHugeBlock*',
+    'sanitize': 'Batch.*:Blocks.*:*.ALostPeer*/shm:*.PeersMayDie*/tcp',
   },
 }

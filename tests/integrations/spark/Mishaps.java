@@ -175,6 +175,13 @@ public final class Mishaps {
             .first();
     }
 
+    /** As the driver's cleaner does. Py4J cannot call SparkEnv in Spark 4.3. */
+    public static void removeAllShuffles(JavaSparkContext spark) {
+        for (int shuffle = spark.sc().newShuffleId() - 1; shuffle >= 0; --shuffle) {
+            spark.env().blockManager().master().removeShuffle(shuffle, true);
+        }
+    }
+
     public static String obstacle(String sparkVersion) {
         return Obstacles.find(sparkVersion, new SparkConf(false)).orElse("");
     }

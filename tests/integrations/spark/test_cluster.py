@@ -86,9 +86,7 @@ def test_a_shuffle_that_is_cleaned_up_is_withdrawn(spark):
     frame = spark.range(0, 100, 1, 5).repartition(2)
     frame.collect()
     assert statistics(spark)["published_files"] >= 5
-    context = spark._jsc.sc()
-    for shuffle in range(context.newShuffleId()):
-        context.env().blockManager().master().removeShuffle(shuffle, True)
+    mishaps(spark).removeAllShuffles(spark._jsc)
     assert statistics(spark)["published_files"] == statistics(spark)["published_blocks"] == 0
 
 
