@@ -21,7 +21,8 @@ endif
 gtest_deps = [gtest_dep, gmock_dep, fmt_dep, threads_dep]
 
 # More optimization doubles the time to compile tests, and saves little when they run.
-test_options = ['optimization=1']
+sanitized = get_option('b_sanitize') != 'none'
+test_options = sanitized ? [] : ['optimization=1']
 
 suites = {}
 pytest_suites = {}
@@ -50,18 +51,41 @@ subdir('fuzz')
 # A program that links the core statically looks for modules beside itself.
 run_command('ln', '-sfn', '../lib/faro', meson.current_build_dir() / 'faro', check: true)
 
-sanitized = get_option('b_sanitize') != 'none'
+# The cases of all suites are compiled as one target, so that they share a precompiled header.
+chosen = {}
+case_sources = []
+case_args = []
+case_deps = [support_dep]
 foreach name, suite : suites
-  if sanitized and 'sanitize' not in suite
+  needs = []
+  needs += suite.get('dependencies', faro_dep)
+  if is_disabler(declare_dependency(dependencies: needs)) or (sanitized and 'sanitize' not in suite)
     continue
   endif
+  chosen += {name: suite + {'dependencies': needs}}
+  case_sources += suite['sources']
+  case_args += suite.get('cpp_args', [])
+  foreach need : needs
+    case_deps += need.partial_dependency(compile_args: true, includes: true)
+  endforeach
+endforeach
+cases = static_library(
+  'test-cases',
+  case_sources,
+  cpp_args: case_args,
+  cpp_pch: 'support/pch/tests.hpp',
+  dependencies: case_deps,
+  override_options: test_options,
+  build_by_default: false,
+)
+
+foreach name, suite : chosen
   test(
     name,
     executable(
       name + '-test',
-      suite['sources'],
-      cpp_args: suite.get('cpp_args', []),
-      dependencies: [support_dep, suite.get('dependencies', faro_dep)],
+      objects: cases.extract_objects(suite['sources']),
+      dependencies: [support_dep, suite['dependencies']],
       override_options: test_options,
       build_by_default: false,
     ),
