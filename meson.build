@@ -39,11 +39,7 @@ source_include = include_directories('.', 'include')
 
 threads_dep = dependency('threads')
 fmt_dep = dependency('fmt', include_type: 'system')
-# NVTX is headers alone. They come with CUDA.
-nvtx_dep = dependency('cuda', version: '>=10', required: false).as_system()
-nvtx_dep = nvtx_dep.partial_dependency(compile_args: true, includes: true)
 core_deps = [
-  nvtx_dep,
   threads_dep,
   fmt_dep,
   dependency('dl'),
@@ -60,6 +56,8 @@ ucx_dep = dependency('ucx', version: '>=1.13', include_type: 'system', required:
 cuda_wanted = {'version': '>=12.5', 'static': false, 'include_type': 'system'}
 cuda_dep = dependency('cuda', modules: 'cudart', required: get_option('cuda'), kwargs: cuda_wanted)
 cuda_headers_dep = cuda_dep.partial_dependency(compile_args: true, includes: true)
+# For NVTX, which is headers alone.
+core_deps += cuda_headers_dep
 nccl_dep = cuda_dep
 if cuda_dep.found()
   nccl_dep = dependency('cuda', modules: ['cudart', 'nccl'], required: false, kwargs: cuda_wanted)
@@ -70,19 +68,17 @@ endif
 
 # faro uses MPI's C interface only.
 mpi_dep = disabler()
-if add_languages('c', native: false, required: get_option('mpi'))
-  mpi_wanted = {'include_type': 'system', 'required': get_option('mpi')}
-  if get_option('mpi_package') == ''
-    mpi_c_dep = dependency('mpi', language: 'c', kwargs: mpi_wanted)
-  else
-    mpi_c_dep = dependency(get_option('mpi_package'), kwargs: mpi_wanted)
-  endif
-  if mpi_c_dep.found()
-    mpi_dep = declare_dependency(
-      dependencies: mpi_c_dep,
-      compile_args: ['-DOMPI_SKIP_MPICXX', '-DMPICH_SKIP_MPICXX'],
-    )
-  endif
+mpi_wanted = {'include_type': 'system', 'required': get_option('mpi')}
+if get_option('mpi_package') == ''
+  mpi_c_dep = dependency('mpi', language: 'c', kwargs: mpi_wanted)
+else
+  mpi_c_dep = dependency(get_option('mpi_package'), kwargs: mpi_wanted)
+endif
+if mpi_c_dep.found()
+  mpi_dep = declare_dependency(
+    dependencies: mpi_c_dep,
+    compile_args: ['-DOMPI_SKIP_MPICXX', '-DMPICH_SKIP_MPICXX'],
+  )
 endif
 
 # Each folder adds its files to this.

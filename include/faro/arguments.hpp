@@ -79,6 +79,7 @@ struct Side {
     bool has_offsets = false;
 };
 
+/// Programs compile this in, so its layout is fixed for good. More needs a new function.
 struct Arguments {
     Collective collective = Collective::barrier;
     Reduce reduce = Reduce::sum;

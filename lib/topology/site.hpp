@@ -24,7 +24,6 @@ public:
         : claims_(std::move(claims)), index_(index), wishes_(std::move(wishes)) {}
 
     [[nodiscard]] int ranks() const noexcept { return static_cast<int>(claims_.size()); }
-    [[nodiscard]] int index() const noexcept { return index_; }
     /// How many have this one's CUDA_VISIBLE_DEVICES, itself included.
     [[nodiscard]] int ranks_with_same_gpus() const noexcept;
     [[nodiscard]] const Placement& placement() const;

@@ -2,7 +2,7 @@ profiler = shared_module(
   'profiler',
   'profiler.cpp',
   name_prefix: '',
-  dependencies: nvtx_dep,
+  dependencies: cuda_headers_dep,
   build_by_default: false,
 )
 
@@ -13,7 +13,7 @@ suites += {
   },
   'trace': {
     'sources': files('trace_test.cpp'),
-    'dependencies': [faro_dep, nvtx_dep, dependency('nlohmann_json', include_type: 'system')],
+    'dependencies': [faro_dep, cuda_headers_dep, dependency('nlohmann_json', include_type: 'system')],
     'depends': profiler,
     'sanitize': 'Trace.Threads*',
   },
