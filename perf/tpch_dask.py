@@ -26,10 +26,13 @@ def read(table: str, *columns: str) -> Any:
         # pandas cannot compute on string views.
         arrow_to_pandas={"types_mapper": {pa.string_view(): pd.StringDtype("pyarrow")}.get},
     )
-    # pandas computes fastest on NumPy's numbers.
-    plain = {"int": "int64", "decimal": "float64"}
-    names = [(name, kind) for name in columns for kind in plain]
-    return frame.astype({n: plain[k] for n, k in names if str(frame.dtypes[n]).startswith(k)})
+    kinds = {name: str(dtype) for name, dtype in frame.dtypes.items()}
+    decimals = [name for name in columns if kinds[name].startswith("decimal")]
+    integers = [name for name in columns if kinds[name].startswith("int")]
+    # pandas computes fastest on NumPy's numbers, but would get there through Python's decimals.
+    return frame.astype(dict.fromkeys(decimals, "float64[pyarrow]")).map_partitions(
+        pd.DataFrame.astype, dict.fromkeys(decimals, "float64") | dict.fromkeys(integers, "int64")
+    )
 
 
 def q1() -> Any:
