@@ -22,8 +22,8 @@ constexpr std::size_t hashed_rows = 512;
 template <std::integral T>
 constexpr std::uint64_t residue(T value) noexcept {
     // 2^61 counts as 1. A signed value's top bits are negative.
-    const auto wide =
-        static_cast<std::conditional_t<std::is_signed_v<T>, std::int64_t, std::uint64_t>>(value);
+    using Wide = std::conditional_t<std::is_signed_v<T>, std::int64_t, std::uint64_t>;
+    const auto wide = static_cast<Wide>(value);  // NOLINT(bugprone-signed-char-misuse): a number
     const std::uint64_t sum =
         (static_cast<std::uint64_t>(wide) & prime) + static_cast<std::uint64_t>(wide >> prime_bits);
     const auto near = static_cast<std::int64_t>(sum);
@@ -318,6 +318,7 @@ void Keys::read_partitions(const View* batch, std::uint64_t first,
             const auto value = load<decltype(zero)>(view.first, slot);
             if (!view.valid(slot)) refuse("null");
             if (static_cast<std::uint64_t>(value) >= partitions_) refuse(+value);
+            // NOLINTNEXTLINE(bugprone-signed-char-misuse): it is not negative here.
             partitions[row] = static_cast<std::uint32_t>(value);
         }
     });
