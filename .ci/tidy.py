@@ -34,7 +34,9 @@ def batches(build: Path, folders: list[Path]) -> list[tuple[Flags, list[Path]]]:
     seen: set[Path] = set()
     for entry in json.loads((build / "compile_commands.json").read_text(encoding="utf-8")):
         file = Path(entry["directory"], entry["file"]).resolve()
-        if file.suffix == ".cpp" and file not in seen and any(map(file.is_relative_to, folders)):
+        # nanobind's sources are compiled from the virtual environment.
+        ours = "site-packages" not in file.parts and any(map(file.is_relative_to, folders))
+        if file.suffix == ".cpp" and file not in seen and ours:
             seen.add(file)
             grouped[file.parent, parser_flags(entry["command"])].append(file)
     # The largest start first, so that no core is left with a long one at the end.
