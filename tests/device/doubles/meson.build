@@ -14,7 +14,19 @@ cuda_double = shared_library(
   link_args: '-Wl,--default-symver',
   kwargs: double_options,
 )
-gpu_doubles = [
-  cuda_double,
-  shared_library('nccl', 'nccl.cpp', soversion: '2', link_with: cuda_double, kwargs: double_options),
-]
+nccl_double = shared_library(
+  'nccl',
+  'nccl.cpp',
+  soversion: '2',
+  link_with: cuda_double,
+  kwargs: double_options,
+)
+
+# Meson puts the libraries that a test depends on in its LD_LIBRARY_PATH, where these would pass
+# for hardware. So tests depend on a stamp.
+gpu_doubles = custom_target(
+  output: 'built.stamp',
+  command: ['touch', '@OUTPUT@'],
+  depends: [cuda_double, nccl_double],
+  build_by_default: false,
+)
