@@ -25,7 +25,9 @@ NO_FEATURES = [f"-D{name}=disabled" for name in FEATURES]
 
 
 def run(*command, cwd=None, user=None, **variables):
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    # Both lead into the build.
+    hidden = ("PYTHONPATH", "LD_LIBRARY_PATH")
+    environment = {name: value for name, value in os.environ.items() if name not in hidden}
     environment |= {name: str(value) for name, value in variables.items()}
     done = run_command(command, cwd=cwd, user=user, env=environment, deadline=1500)
     assert done.returncode == 0, done.stdout + done.stderr
