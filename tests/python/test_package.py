@@ -56,7 +56,9 @@ def test_importing_loads_no_engine():
     assert {"faro", "pyarrow", "dask", "tqdm", "mpi4py"} & {*done.stdout.split()} == {"faro"}
 
 
-@pytest.mark.skipif(not os.environ.get("TEST_WHEEL"), reason="compiles faro again; TEST_WHEEL=1")
+@pytest.mark.skipif(
+    os.environ.get("INSTALL_TESTS") != "all", reason="compiles faro again; set INSTALL_TESTS=all"
+)
 @pytest.mark.timeout(3600)
 def test_pip_install(tmp_path):
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
