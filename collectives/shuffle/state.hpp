@@ -50,6 +50,7 @@ public:
     void release(std::size_t partition);
     [[nodiscard]] std::map<std::string, std::uint64_t> statistics();
 
+    [[nodiscard]] const std::shared_ptr<Account>& account() const noexcept { return account_; }
     [[nodiscard]] Channel& channel() noexcept { return channel_; }
     [[nodiscard]] bool forked() const noexcept { return birthplace_.forked(); }
 

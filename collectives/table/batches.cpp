@@ -33,7 +33,7 @@ Batches::Batches(const std::shared_ptr<const Table::Contents>& contents)
     : catalog_(contents->catalog),
       pieces_(contents),
       views_(schema().nodes),
-      joiner_(schema(), catalog_->find()),
+      joiner_(schema(), catalog_->find(), contents->account),
       most_rows_(batch_rows) {}
 
 bool Batches::next(ArrowArray* out) {

@@ -25,6 +25,7 @@ public:
     /// The pieces of each partition, counted from 0. Any thread may call.
     std::function<Records(std::size_t)> read;
     std::shared_ptr<Size> size;
+    std::weak_ptr<Account> account;
 };
 
 namespace table {

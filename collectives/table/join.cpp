@@ -55,15 +55,27 @@ Joiner::Joined Joiner::join(std::span<const Part> parts, std::uint64_t rows) {
     }
 
     const auto bytes = piece_bytes(type_, outputs_.data());
-    const std::shared_ptr<std::byte> memory(static_cast<std::byte*>(std::malloc(bytes)), std::free);
-    static_assert(alignof(std::max_align_t) >= piece_alignment);
-    if (!memory)
-        fail(ErrorCode::out_of_resources, "shuffle: no memory to read a batch of {}",
-             format_bytes(bytes));
+    const auto memory = allocate(bytes);
     aim(type_, outputs_.data(), memory.get());
     append_parts();
     fields_.clear();
     return {memory, {memory.get(), bytes}, rows, overflowed};
+}
+
+std::shared_ptr<std::byte> Joiner::allocate(std::size_t bytes) const {
+    // When a reader drops a partition's batches, malloc returns their pages to the system. Getting
+    // them again for the next partition took as long as writing and reading the spill.
+    constexpr std::size_t least_pooled = MiB;
+    if (const auto account = bytes >= least_pooled ? account_.lock() : nullptr) {
+        if (const auto block = account->try_take(bytes)) return block.memory();
+    }
+    static_assert(alignof(std::max_align_t) >= piece_alignment);
+    auto* memory = static_cast<std::byte*>(std::malloc(bytes));
+    if (memory == nullptr) {
+        fail(ErrorCode::out_of_resources, "shuffle: no memory to read a batch of {}",
+             format_bytes(bytes));
+    }
+    return {memory, std::free};
 }
 
 /// A dictionary among another's values is never shared.

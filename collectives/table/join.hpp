@@ -3,6 +3,7 @@
 
 #include "collectives/table/piece.hpp"
 #include "collectives/table/unifier.hpp"
+#include "lib/memory/budget.hpp"
 
 namespace faro::table {
 
@@ -26,9 +27,9 @@ public:
         bool overflowed = false;
     };
 
-    /// Both must outlive this.
-    Joiner(const Type& type, const FindDictionary& find)
-        : type_(type), find_(find), views_(type.nodes) {}
+    /// `type` and `find` must outlive this. Large pieces borrow pooled pages through `account`.
+    Joiner(const Type& type, const FindDictionary& find, std::weak_ptr<Account> account = {})
+        : type_(type), find_(find), account_(std::move(account)), views_(type.nodes) {}
 
     /// Joins the first `rows` of `parts`, or as many as the type's offsets and indices can hold and
     /// have the same ordered dictionaries.
@@ -44,11 +45,13 @@ private:
 
     template <class Visit>
     std::uint64_t visit_parts(std::span<const Part> parts, std::uint64_t rows, Visit visit);
+    [[nodiscard]] std::shared_ptr<std::byte> allocate(std::size_t bytes) const;
     void list_fields(const Type& type, std::size_t node, bool nested);
     [[nodiscard]] bool compare_dictionaries(const Type& type, std::size_t node);
 
     const Type& type_;
     const FindDictionary& find_;
+    std::weak_ptr<Account> account_;
     std::vector<View> views_;
     std::vector<Output> outputs_;
     /// By node.

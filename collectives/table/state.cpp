@@ -145,8 +145,8 @@ const std::vector<std::size_t>& TableShuffle::State::local_partitions() {
 Table TableShuffle::State::read(std::size_t partition) {
     auto known = catalog(partition);
     auto read = [records = shuffle_.read(partition)](std::size_t) { return records; };
-    return Table(std::make_shared<Table::Contents>(
-        Table::Contents{std::move(known), 1, std::move(read), size_of(partition)}));
+    return Table(std::make_shared<Table::Contents>(Table::Contents{
+        std::move(known), 1, std::move(read), size_of(partition), post_.shuffle().account()}));
 }
 
 Table TableShuffle::State::read() {
@@ -154,8 +154,9 @@ Table TableShuffle::State::read() {
     auto read = [self = shared_from_this()](std::size_t index) {
         return self->shuffle_.read(self->local_partitions_[index]);
     };
-    return Table(std::make_shared<Table::Contents>(Table::Contents{
-        std::move(known), local_partitions().size(), std::move(read), size_of(std::nullopt)}));
+    return Table(std::make_shared<Table::Contents>(
+        Table::Contents{std::move(known), local_partitions().size(), std::move(read),
+                        size_of(std::nullopt), post_.shuffle().account()}));
 }
 
 void TableShuffle::State::release(std::size_t partition) {

@@ -136,8 +136,12 @@ std::size_t Budget::evict(std::size_t bytes, std::vector<Pages>& evicted) {
 
 void Budget::pool(Pages pages, Grade grade) {
     const auto bytes = grade.second;
+    std::vector<Pages> evicted;
     const std::lock_guard lock(mutex_);
-    if (pooled_ + bytes > limit() - total_.held) return;
+    const auto room = limit() - total_.held;
+    if (bytes > room) return;
+    // What was just used is likelier to be wanted again than what has been lying here.
+    std::ignore = evict(left_of(pooled_ + bytes, room), evicted);
     if (!drainer_.joinable()) drainer_ = start_thread("faro-pool", [this] { drain_when_idle(); });
     if (pool_.empty()) changed_.notify_one();
     pool_.emplace(grade, std::move(pages));

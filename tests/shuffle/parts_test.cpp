@@ -118,6 +118,15 @@ TEST(Budget, PoolsPagesWithinTheLimit) {
     EXPECT_EQ(budget->pooled(), 0U);
 }
 
+TEST(Budget, AFullPoolKeepsWhatCameBackLast) {
+    const auto account = std::make_shared<Account>(budget_of(4 * MiB), SIZE_MAX);
+    auto lent = account->try_take(2 * MiB).memory();
+    lent.get()[MiB] = std::byte{42};
+    std::ignore = account->try_take(3 * MiB);
+    lent.reset();
+    EXPECT_EQ(account->try_take(2 * MiB).data()[MiB], std::byte{42});
+}
+
 TEST(Budget, PoolsNoMoreThanACapOfAnAccountsPages) {
     const auto budget = budget_of(GiB);
     const auto account = std::make_shared<Account>(budget, MiB);
