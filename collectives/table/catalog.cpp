@@ -4,8 +4,7 @@
 #include "collectives/table/post.hpp"
 #include "collectives/table/schema.hpp"
 
-#define XXH_INLINE_ALL
-#include <xxhash.h>
+#include "collectives/table/hash.hpp"
 
 namespace faro::table {
 

@@ -2,8 +2,7 @@
 
 #include "collectives/table/append.hpp"
 
-#define XXH_INLINE_ALL
-#include <xxhash.h>
+#include "collectives/table/hash.hpp"
 
 namespace faro::table {
 namespace {

@@ -2,8 +2,7 @@
 // two and ten. So equal integers, floats, decimals and times agree, however they are written.
 #include "collectives/table/keys.hpp"
 
-#define XXH_INLINE_ALL
-#include <xxhash.h>
+#include "collectives/table/hash.hpp"
 
 #include <algorithm>
 
