@@ -4,7 +4,7 @@
 #include "perf/measure.hpp"
 #include "perf/report.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstdio>
 #include <new>

@@ -4,7 +4,7 @@
 #include <faro/faro.h>
 #include <faro/faro.hpp>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 struct faro_comm : faro::Communicator {};
 

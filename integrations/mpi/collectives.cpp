@@ -1,7 +1,7 @@
 // The MPI collectives that faro takes over.
 #include "integrations/mpi/group.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace faro::dropin {
 namespace {

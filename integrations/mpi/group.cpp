@@ -1,6 +1,6 @@
 #include "integrations/mpi/group.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <climits>
 #include <memory>

@@ -4,7 +4,7 @@
 #include "integrations/mpi/report.hpp"
 
 #include <dlfcn.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <chrono>

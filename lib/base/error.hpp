@@ -3,7 +3,7 @@
 
 #include <faro/error.hpp>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cerrno>
 #include <exception>

@@ -17,12 +17,11 @@ std::string printable(std::string_view text) {
     return safe;
 }
 
-void Log::write(LogLevel level, fmt::string_view text, fmt::format_args args) const {
-    if (level > level_) return;
+void Log::write(LogLevel level, std::string_view text) const {
     constexpr std::array names{"", "error", "warning", "info", "debug"};
     std::string line = rank_ < 0 ? "faro" : fmt::format("faro rank {}", rank_);
     line += fmt::format(": {}: ", names.at(static_cast<std::size_t>(level)));
-    line += printable(fmt::vformat(text, args)) + '\n';
+    line += printable(text) + '\n';
     // One write, so that the lines of different ranks do not mix.
     [[maybe_unused]] const auto written = ::write(STDERR_FILENO, line.data(), line.size());
 }

@@ -1,7 +1,7 @@
 // Lines on standard error, for what a user should know but no call can return.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <string>
 #include <string_view>
@@ -21,19 +21,23 @@ public:
 
     template <class... Args>
     void warn(fmt::format_string<Args...> text, Args&&... args) const {
-        write(LogLevel::warn, text, fmt::make_format_args(args...));
+        say(LogLevel::warn, text, std::forward<Args>(args)...);
     }
     template <class... Args>
     void info(fmt::format_string<Args...> text, Args&&... args) const {
-        write(LogLevel::info, text, fmt::make_format_args(args...));
+        say(LogLevel::info, text, std::forward<Args>(args)...);
     }
     template <class... Args>
     void debug(fmt::format_string<Args...> text, Args&&... args) const {
-        write(LogLevel::debug, text, fmt::make_format_args(args...));
+        say(LogLevel::debug, text, std::forward<Args>(args)...);
     }
 
 private:
-    void write(LogLevel level, fmt::string_view text, fmt::format_args args) const;
+    template <class... Args>
+    void say(LogLevel level, fmt::format_string<Args...> text, Args&&... args) const {
+        if (level <= level_) write(level, fmt::format(text, std::forward<Args>(args)...));
+    }
+    void write(LogLevel level, std::string_view text) const;
 
     LogLevel level_ = LogLevel::warn;
     int rank_ = -1;

@@ -3,7 +3,7 @@
 #include "lib/base/units.hpp"
 #include "lib/topology/distance.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <map>

@@ -5,7 +5,7 @@
 #include "tests/support/errors.hpp"
 #include "tests/support/hosts.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <csignal>
 #include <filesystem>

@@ -6,7 +6,7 @@
 #include <faro/mpi.hpp>
 #endif
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <cstdio>

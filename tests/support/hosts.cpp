@@ -1,6 +1,6 @@
 #include "tests/support/hosts.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <fcntl.h>
 #include <sched.h>

@@ -4,7 +4,7 @@
 #include "tests/topology/machines.hpp"
 #include "tools/doctor/links.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <gmock/gmock.h>
 #include <nlohmann/json.hpp>
 

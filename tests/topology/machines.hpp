@@ -1,7 +1,7 @@
 // hwloc XML for machines that the tests do not have.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstdint>
 #include <string>

@@ -1,6 +1,6 @@
 // Precompiled for the core, most of whose files spend half their time on these headers. Files still
 // include what they use: clang-tidy reads them without this.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <atomic>

@@ -2,7 +2,7 @@
 
 #include "lib/base/settings.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <array>
