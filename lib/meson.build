@@ -7,6 +7,7 @@ core_lib = static_library(
   include_directories: source_include,
   dependencies: core_deps,
   cpp_pch: 'base/pch/core.hpp',
+  override_options: unity,
   pic: true,
 )
 core_dep = declare_dependency(

@@ -21,7 +21,6 @@ endif
 gtest_deps = [gtest_dep, gmock_dep, fmt_dep, threads_dep]
 
 # More optimization doubles the time to compile tests, and saves little when they run.
-sanitized = get_option('b_sanitize') != 'none'
 test_options = sanitized ? [] : ['optimization=1']
 
 suites = {}

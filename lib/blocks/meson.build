@@ -12,6 +12,7 @@ blocks_dep = declare_dependency(
     'slots.cpp',
     dependencies: core_dep,
     cpp_pch: '../base/pch/core.hpp',
+    override_options: unity,
     pic: true,
     build_by_default: false,
   ),

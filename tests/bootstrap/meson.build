@@ -1,7 +1,7 @@
 suites += {'store': {'sources': files('store_test.cpp'), 'dependencies': [core_dep]}}
 
 launched = [
-  faro_command,
+  sanitized ? [] : faro_command,
   pmix_module,
   executable('probe', 'probe.cpp', dependencies: [faro_dep, fmt_dep], build_by_default: false),
 ]

@@ -14,7 +14,7 @@ suites += {
   'device': {
     'sources': files('collectives_test.cpp', 'failure_test.cpp', 'parts_test.cpp', 'shuffle_test.cpp'),
     'dependencies': [gpu_support_dep, dependency('nlohmann_json', include_type: 'system')],
-    'depends': [gpu_doubles, gpu_modules, faro_command, faro_perf],
+    'depends': [gpu_doubles, gpu_modules, sanitized ? [] : [faro_command, faro_perf]],
     'sanitize': 'Results.*/doubles_*_threads_3:Loss.*Synchronize*/doubles_*_shm_3:GpuShuffle*/doubles_*_threads_3:GpuShuffleMemory.A*/doubles*',
   },
 }

@@ -165,11 +165,19 @@ def test_pip(way, tarball, tmp_path):
         run(pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, tarball)
         package = next(tmp_path.glob("*.whl"))
     run(pip, "install", "--no-compile", package, "pyarrow")
+    site = next(tmp_path.glob("venv/lib/python*/site-packages"))
+    for name in ("py.typed", "_core.pyi", "dask/__init__.py"):
+        assert (site / "faro" / name).exists()
+    bundled = site / ".faro_comm.mesonpy.libs"
+    linked = run("ldd", *site.glob("faro/_core*.so"), bundled / "faro-command")
+    assert not re.search(r"lib(ucp|mpi|pmix|cuda|nccl)|not found", linked)
     (tmp_path / "job.py").write_text(
         "import faro, pyarrow\n"
         "with faro.shuffle_table(faro.init(), pyarrow.table({'k': range(50)}), by='k') as result:\n"
         "    print(*pyarrow.table(result)['k'])\n"
     )
     job = [tmp_path / "venv/bin/python", "job.py"]
-    output = run(tmp_path / "venv/bin/faro", "run", "-n", "2", *job, cwd=tmp_path)
-    assert sorted(map(int, output.split())) == sorted(2 * [*range(50)])
+    command = [tmp_path / "venv/bin/faro", "run", "-n", "2", *job]
+    for path in ["shm", "ucx"] if (bundled / "faro/ucx.so").exists() else ["shm"]:
+        output = run(*command, cwd=tmp_path, FARO_TRANSPORTS=path)
+        assert sorted(map(int, output.split())) == sorted(2 * [*range(50)])
