@@ -7,9 +7,8 @@
 #   depends       targets that the tests run or load
 #   cpp_args      more compiler arguments
 #   sanitize      a gtest filter for the cases that also run in sanitizer builds
-#   alone         true if no other program may run beside it
 #
-# A folder of pytest files does likewise, and may also have `depends` and `alone`:
+# A folder of pytest files does likewise, and may also have `depends`:
 #
 #   pytest_suites += {'name': {'folder': meson.current_source_dir()}}
 
@@ -90,7 +89,6 @@ foreach name, suite : chosen
     ),
     args: sanitized ? ['--gtest_filter=' + suite['sanitize']] : [],
     depends: suite.get('depends', []),
-    is_parallel: not suite.get('alone', false),
     env: {'UBSAN_OPTIONS': 'halt_on_error=1:print_stacktrace=1'},
     timeout: 900,
   )
@@ -114,7 +112,6 @@ foreach name, suite : pytest_suites
       '--junitxml=' + build_root / 'meson-logs' / name + '.pytest.xml',
     ],
     depends: [python_module, faro_command, suite.get('depends', [])],
-    is_parallel: not suite.get('alone', false),
     timeout: 900,
   )
 endforeach

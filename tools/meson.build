@@ -26,8 +26,6 @@ faro_command = executable(
   ),
   cpp_args: '-DLIBRARY_DIRECTORY="@0@"'.format(get_option('libdir')),
   cpp_pch: '../lib/base/pch/core.hpp',
-  # Sanitizer builds need this only to start ranks, and optimizing would double their wait.
-  override_options: get_option('b_sanitize') == 'none' ? [] : ['optimization=0'],
   dependencies: [core_dep, cli11_dep, json_dep],
   install: true,
 )
