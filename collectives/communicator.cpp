@@ -15,7 +15,8 @@ Op op_of(const detail::Arguments& arguments) {
 
 }  // namespace
 
-Communicator::Communicator(std::shared_ptr<State> state) noexcept : state_(std::move(state)) {}
+Communicator::Communicator(std::shared_ptr<CommunicatorState> state) noexcept
+    : state_(std::move(state)) {}
 Communicator::Communicator(Communicator&& other) noexcept = default;
 
 Communicator& Communicator::operator=(Communicator&& other) noexcept {
@@ -26,10 +27,10 @@ Communicator& Communicator::operator=(Communicator&& other) noexcept {
 
 Communicator::~Communicator() {
     // A forked child's copy shares memory with its parent's, and so must never be destroyed.
-    if (state_ && state_->forked()) new std::shared_ptr<State>(std::move(state_));
+    if (state_ && state_->forked()) new std::shared_ptr<CommunicatorState>(std::move(state_));
 }
 
-Communicator::State& Communicator::state() const {
+CommunicatorState& Communicator::state() const {
     if (!state_) fail(ErrorCode::invalid_argument, "this communicator has been moved from");
     if (state_->forked()) {
         fail(ErrorCode::invalid_argument,

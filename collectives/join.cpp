@@ -19,8 +19,8 @@ std::size_t memory_limit(const Runtime& runtime) {
     return runtime.settings().memory_limit.value_or(runtime.machine().memory_bytes / 4 / ranks);
 }
 
-std::shared_ptr<Communicator::State> join(std::unique_ptr<Bootstrap> bootstrap,
-                                          const Settings& settings) {
+std::shared_ptr<CommunicatorState> join(std::unique_ptr<Bootstrap> bootstrap,
+                                        const Settings& settings) {
     std::optional<Ticket> ticket;
     std::shared_ptr<Budget> budget;
     const auto blobs = start_up(*bootstrap, settings, [&](const auto& runtime, Writer& writer) {
@@ -32,10 +32,10 @@ std::shared_ptr<Communicator::State> join(std::unique_ptr<Bootstrap> bootstrap,
     });
     std::vector<int> ranks(blobs.size());
     std::iota(ranks.begin(), ranks.end(), 0);
-    Communicator::State::Members members{ranks, {}};
+    CommunicatorState::Members members{ranks, {}};
     for (const auto& blob : blobs) members.cards.push_back(Reader(blob).get<Card>());
-    return std::make_shared<Communicator::State>(std::move(ticket).value(), ranks,
-                                                 std::move(members), std::move(budget));
+    return std::make_shared<CommunicatorState>(std::move(ticket).value(), ranks, std::move(members),
+                                               std::move(budget));
 }
 
 }  // namespace
@@ -60,7 +60,7 @@ Communicator Communicator::from_allgather(int rank, int size, const Allgather& a
 
 std::vector<Communicator> Communicator::for_threads(int size, const Options& options) {
     const auto settings = Settings::load(options);
-    std::vector<std::future<std::shared_ptr<State>>> ranks;
+    std::vector<std::future<std::shared_ptr<CommunicatorState>>> ranks;
     // Declared last, so destroyed first: if a thread cannot start, the others must stop waiting.
     auto bootstraps = bootstraps_for_threads(size);
     try {

@@ -6,7 +6,7 @@
 namespace faro {
 namespace {
 
-void check_process(const Request::Work& work) {
+void check_process(const RequestWork& work) {
     if (work.forked()) {
         fail(ErrorCode::invalid_argument, "a forked child cannot use its parent's request");
     }
@@ -15,7 +15,7 @@ void check_process(const Request::Work& work) {
 }  // namespace
 
 Request::Request() noexcept = default;
-Request::Request(std::unique_ptr<Work> work) noexcept : work_(std::move(work)) {}
+Request::Request(std::unique_ptr<RequestWork> work) noexcept : work_(std::move(work)) {}
 Request::Request(Request&& other) noexcept = default;
 
 Request& Request::operator=(Request&& other) noexcept {

@@ -8,7 +8,7 @@
 namespace faro {
 namespace {
 
-using Members = Communicator::State::Members;
+using Members = CommunicatorState::Members;
 
 /// Each rank reports to the lowest rank that it does not know to be absent, its coordinator, and
 /// takes a decision from that rank alone. A coordinator decides once every higher rank has reported
@@ -123,7 +123,7 @@ private:
 
 }  // namespace
 
-std::shared_ptr<Communicator::State> Communicator::State::shrink() {
+std::shared_ptr<CommunicatorState> CommunicatorState::shrink() {
     const int rank = group_.rank();
     try {
         if (shrunk_.exchange(true)) {

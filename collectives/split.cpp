@@ -5,7 +5,7 @@
 
 namespace faro {
 
-std::shared_ptr<Communicator::State> Communicator::State::split(int color, int key) {
+std::shared_ptr<CommunicatorState> CommunicatorState::split(int color, int key) {
     struct Wish {
         int color;
         int key;

@@ -10,9 +10,9 @@ Error in_context(std::string_view call, int rank, const Error& cause) {
 }
 
 /// One thread's right to make a collective call. It also numbers the call.
-class Communicator::State::Turn {
+class CommunicatorState::Turn {
 public:
-    Turn(State& state, Op called)
+    Turn(CommunicatorState& state, Op called)
         : op(called),
           state_(state),
           range_(state.channel().runtime().trace(), name_of(op), "call", state.calls_.value() + 1) {
@@ -38,13 +38,13 @@ private:
         throw in_context(name_of(op), state_.channel().rank(), error);
     }
 
-    State& state_;
+    CommunicatorState& state_;
     Trace::Range range_;
 };
 
-class Communicator::State::Started final : public Request::Work {
+class CommunicatorState::Started final : public RequestWork {
 public:
-    Started(std::shared_ptr<State> state, Op op, std::uint64_t number)
+    Started(std::shared_ptr<CommunicatorState> state, Op op, std::uint64_t number)
         : state_(std::move(state)),
           number_(number),
           until_(state_->queue_, op, number),
@@ -78,14 +78,14 @@ public:
     }
 
 private:
-    std::shared_ptr<State> state_;
+    std::shared_ptr<CommunicatorState> state_;
     std::uint64_t number_;
     Queue::Until until_;
     Waiter waiter_;
 };
 
-Communicator::State::State(Ticket ticket, const std::vector<int>& peers, Members members,
-                           std::shared_ptr<Budget> budget)
+CommunicatorState::CommunicatorState(Ticket ticket, const std::vector<int>& peers, Members members,
+                                     std::shared_ptr<Budget> budget)
     : group_(std::move(ticket), peers, members.cards),
       exchange_(group_),
       operation_(exchange_, group_.rank(), group_.size()),
@@ -93,11 +93,11 @@ Communicator::State::State(Ticket ticket, const std::vector<int>& peers, Members
       parent_ranks_(std::move(members.parent_ranks)),
       budget_(std::move(budget)) {}
 
-void Communicator::State::run(Op op, const detail::Arguments& arguments) {
+void CommunicatorState::run(Op op, const detail::Arguments& arguments) {
     run(Turn(*this, op), arguments, false);
 }
 
-void Communicator::State::run(const Turn& turn, const detail::Arguments& arguments, bool infer) {
+void CommunicatorState::run(const Turn& turn, const detail::Arguments& arguments, bool infer) {
     bool exchanging = false;
     try {
         if (channel().failed()) throw Error(channel().failure());
@@ -118,8 +118,8 @@ void Communicator::State::run(const Turn& turn, const detail::Arguments& argumen
     }
 }
 
-std::shared_ptr<void> Communicator::State::receive(Op op, const detail::Arguments& arguments,
-                                                   std::vector<std::size_t>& counts) {
+std::shared_ptr<void> CommunicatorState::receive(Op op, const detail::Arguments& arguments,
+                                                 std::vector<std::size_t>& counts) {
     const Turn turn(*this, op);
     run(turn, arguments, true);
     auto& plan = operation_.plan();
@@ -128,7 +128,7 @@ std::shared_ptr<void> Communicator::State::receive(Op op, const detail::Argument
     return std::move(plan.memory);
 }
 
-Request Communicator::State::start(Op op, const detail::Arguments& arguments) {
+Request CommunicatorState::start(Op op, const detail::Arguments& arguments) {
     const Turn turn(*this, op);
     try {
         if (channel().failed()) throw Error(channel().failure());
@@ -141,9 +141,9 @@ Request Communicator::State::start(Op op, const detail::Arguments& arguments) {
     }
 }
 
-std::shared_ptr<void> Communicator::State::run_on_gpu(Op op, const detail::Arguments& arguments,
-                                                      Stream stream,
-                                                      std::vector<std::size_t>* counts) {
+std::shared_ptr<void> CommunicatorState::run_on_gpu(Op op, const detail::Arguments& arguments,
+                                                    Stream stream,
+                                                    std::vector<std::size_t>* counts) {
     const Turn turn(*this, op);
     try {
         if (channel().failed()) throw Error(channel().failure());
@@ -159,7 +159,7 @@ std::shared_ptr<void> Communicator::State::run_on_gpu(Op op, const detail::Argum
     }
 }
 
-void Communicator::State::synchronize(Stream stream) {
+void CommunicatorState::synchronize(Stream stream) {
     try {
         gpu_.synchronize(stream);
     } catch (...) {
@@ -167,7 +167,7 @@ void Communicator::State::synchronize(Stream stream) {
     }
 }
 
-std::vector<std::string> Communicator::State::swap_blobs(const std::string& mine) {
+std::vector<std::string> CommunicatorState::swap_blobs(const std::string& mine) {
     std::vector<std::size_t> sizes;
     const auto memory = receive(Op::shuffle, {.send = detail::side(mine)}, sizes);
     std::vector<std::string> blobs;
@@ -176,7 +176,7 @@ std::vector<std::string> Communicator::State::swap_blobs(const std::string& mine
     return blobs;
 }
 
-void Communicator::State::throw_failure(std::string_view call) {
+void CommunicatorState::throw_failure(std::string_view call) {
     channel().fail(current_error());
     queue_.abandon();
     try {
@@ -187,14 +187,15 @@ void Communicator::State::throw_failure(std::string_view call) {
     throw in_context(call, group_.rank(), channel().failure());
 }
 
-Ticket Communicator::State::ticket() {
+Ticket CommunicatorState::ticket() {
     return {channel().shared_runtime(), group_.local_ranks().size()};
 }
 
-std::shared_ptr<Communicator::State> Communicator::State::derive(Ticket ticket, Members members) {
+std::shared_ptr<CommunicatorState> CommunicatorState::derive(Ticket ticket, Members members) {
     std::vector<int> peers;
     for (const int rank : members.parent_ranks) peers.push_back(channel().peers()[rank]);
-    return std::make_shared<State>(std::move(ticket), peers, std::move(members), budget_);
+    return std::make_shared<CommunicatorState>(std::move(ticket), peers, std::move(members),
+                                               budget_);
 }
 
 }  // namespace faro

@@ -9,12 +9,13 @@
 namespace faro {
 
 class Budget;
+using detail::CommunicatorState;
 
 /// "alltoallv #17 on rank 0: <cause>".
 [[nodiscard]] Error in_context(std::string_view call, int rank, const Error& cause);
 
 /// Requests and shuffles share it, so a rank leaves its group only when they are gone too.
-class Communicator::State : public std::enable_shared_from_this<State> {
+class detail::CommunicatorState : public std::enable_shared_from_this<CommunicatorState> {
 public:
     /// The members of a new communicator, in its order.
     struct Members {
@@ -23,8 +24,8 @@ public:
     };
 
     /// `peers` has each member's rank in the job.
-    State(Ticket ticket, const std::vector<int>& peers, Members members,
-          std::shared_ptr<Budget> budget);
+    CommunicatorState(Ticket ticket, const std::vector<int>& peers, Members members,
+                      std::shared_ptr<Budget> budget);
 
     [[nodiscard]] Channel& channel() noexcept { return group_.channel; }
     [[nodiscard]] const Group& group() const noexcept { return group_; }
@@ -53,9 +54,9 @@ public:
     /// An allgatherv for setting up a shuffle.
     [[nodiscard]] std::vector<std::string> swap_blobs(const std::string& mine);
 
-    [[nodiscard]] std::shared_ptr<State> split(int color, int key);
-    [[nodiscard]] std::shared_ptr<State> subgroup(std::span<const int> ranks, int tag);
-    [[nodiscard]] std::shared_ptr<State> shrink();
+    [[nodiscard]] std::shared_ptr<CommunicatorState> split(int color, int key);
+    [[nodiscard]] std::shared_ptr<CommunicatorState> subgroup(std::span<const int> ranks, int tag);
+    [[nodiscard]] std::shared_ptr<CommunicatorState> shrink();
 
 private:
     class Turn;
@@ -68,7 +69,7 @@ private:
     [[noreturn]] void throw_failure(std::string_view call);
 
     [[nodiscard]] Ticket ticket();
-    [[nodiscard]] std::shared_ptr<State> derive(Ticket ticket, Members members);
+    [[nodiscard]] std::shared_ptr<CommunicatorState> derive(Ticket ticket, Members members);
 
     Birthplace birthplace_;
     Group group_;

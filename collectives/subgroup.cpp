@@ -93,8 +93,8 @@ private:
 
 }  // namespace
 
-std::shared_ptr<Communicator::State> Communicator::State::subgroup(std::span<const int> ranks,
-                                                                   int tag) {
+std::shared_ptr<CommunicatorState> CommunicatorState::subgroup(std::span<const int> ranks,
+                                                               int tag) {
     try {
         if (channel().failed()) throw Error(channel().failure());
         check_members(ranks, group_.rank(), group_.size());

@@ -4,7 +4,7 @@
 // hangs. So the session lasts until exit, and a later MPI_Init shares it, as libpmix counts users.
 #include "bootstrap/launchers/pmix_module.hpp"
 
-#include <faro/export.hpp>
+#include <faro/export.h>
 
 #include "lib/base/module.hpp"
 

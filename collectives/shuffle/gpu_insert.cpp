@@ -32,7 +32,7 @@ void download(DeviceBudget& gpu, ByteView data, std::span<std::byte> slots, std:
 
 }  // namespace
 
-void Shuffle::State::insert(std::size_t partition, ByteView header, ByteView data, Stream stream) {
+void ShuffleState::insert(std::size_t partition, ByteView header, ByteView data, Stream stream) {
     constexpr auto call = "shuffle insert";
     check_range(call, partition);
     if (!finished_ && channel_.failed()) throw_failure();
@@ -63,8 +63,8 @@ void Shuffle::State::insert(std::size_t partition, ByteView header, ByteView dat
     refuse(call, "this rank has called finish(), so it can insert no more");
 }
 
-bool Shuffle::State::send_cargo(shuffle::Position position, std::uint32_t ticket, ByteView data,
-                                Stream stream) {
+bool ShuffleState::send_cargo(shuffle::Position position, std::uint32_t ticket, ByteView data,
+                              Stream stream) {
     if (owned_.has(position) &&
         store_->depot().try_add_own({position, channel_.rank(), ticket}, data, stream)) {
         outbox_.count_own(data.size());
@@ -87,7 +87,7 @@ bool Shuffle::State::send_cargo(shuffle::Position position, std::uint32_t ticket
                            {shuffle::Content::cargo, ticket});
 }
 
-Device& Shuffle::State::open_gpu(std::string_view call, const void* memory, Stream stream) {
+Device& ShuffleState::open_gpu(std::string_view call, const void* memory, Stream stream) {
     try {
         auto& device = account_->device_budget()->open(memory);
         if (device.capturing(stream)) {

@@ -3,6 +3,7 @@
 
 namespace faro {
 
+using detail::OpenPartition;
 using shuffle::Origin;
 
 /// One pass over a partition.
@@ -15,7 +16,7 @@ public:
         ByteView header{};
     };
 
-    explicit Reading(std::shared_ptr<const Contents> contents)
+    explicit Reading(std::shared_ptr<const OpenPartition> contents)
         : contents_(std::move(contents)),
           store_(*contents_->store),
           position_(contents_->position) {
@@ -44,6 +45,20 @@ public:
 
     /// A piece with no records at the end.
     [[nodiscard]] Found next() {
+        if (failure_) std::rethrow_exception(failure_);
+        try {
+            return find_next();
+        } catch (...) {
+            failure_ = std::current_exception();
+            throw;
+        }
+    }
+
+private:
+    /// With many partitions a piece is a record or two, and each would otherwise wait for memory.
+    static constexpr std::size_t look_ahead = 8;
+
+    Found find_next() {
         try {
             if (rest_.piece.records > 0) return upload_one();
             const auto* shape = look();
@@ -60,10 +75,6 @@ public:
             store_.fail_reading();
         }
     }
-
-private:
-    /// With many partitions a piece is a record or two, and each would otherwise wait for memory.
-    static constexpr std::size_t look_ahead = 8;
 
     /// Finds the next piece, on disk or else in `parcel_`, and returns the shape of what holds it.
     const shuffle::Shape* look() {
@@ -175,7 +186,7 @@ private:
         }
     }
 
-    std::shared_ptr<const Contents> contents_;
+    std::shared_ptr<const OpenPartition> contents_;
     shuffle::Store& store_;
     shuffle::Position position_;
     shuffle::Store::View view_;
@@ -186,6 +197,7 @@ private:
     Origin origin_ = 0;
     /// Host records that have yet to be copied to the GPU.
     Found rest_;
+    std::exception_ptr failure_;
 };
 
 namespace {
@@ -196,21 +208,23 @@ void refuse_if_forked(bool forked) {
 
 }  // namespace
 
-void Records::Iterator::start(std::shared_ptr<const Contents> contents) {
+void Records::Iterator::start(std::shared_ptr<const OpenPartition> contents) {
     refuse_if_forked(contents->birthplace.forked());
     reading_ = std::make_shared<Reading>(std::move(contents));
     next_piece();
 }
 
 void Records::Iterator::next_piece() {
+    // If this throws, the iterator is not at the end, and advancing it comes here again.
+    left_ = 1;
     refuse_if_forked(reading_->forked());
     // First, so that the next page can take this one's place.
-    record_.memory_.reset();
+    record_ = {};
     auto [memory, piece, origin, header] = reading_->next();
-    if (piece.records == 0) return reading_.reset();
+    left_ = piece.records;
+    if (left_ == 0) return reading_.reset();
 
     ++piece_;
-    left_ = piece.records;
     offsets_ = piece.offsets;
     record_.memory_ = std::move(memory);
     record_.data_ = piece.data;

@@ -6,9 +6,9 @@
 namespace faro {
 namespace {
 
-class Finishing final : public Request::Work {
+class Finishing final : public RequestWork {
 public:
-    explicit Finishing(std::shared_ptr<Shuffle::State> state)
+    explicit Finishing(std::shared_ptr<ShuffleState> state)
         : state_(std::move(state)), waiter_(state_->channel(), *state_) {}
     Finishing(const Finishing&) = delete;
     Finishing& operator=(const Finishing&) = delete;
@@ -22,7 +22,7 @@ public:
     }
 
 private:
-    std::shared_ptr<Shuffle::State> state_;
+    std::shared_ptr<ShuffleState> state_;
     Waiter waiter_;
 };
 
@@ -30,10 +30,15 @@ private:
 
 Shuffle::Shuffle(Communicator& comm, std::size_t partitions, std::size_t memory_limit,
                  std::string_view spill_directory, std::span<const int> owners,
+                 const std::shared_ptr<DeviceAllocator>& allocator)
+    : Shuffle(comm, partitions, memory_limit, spill_directory, owners, {}, allocator) {}
+
+Shuffle::Shuffle(Communicator& comm, std::size_t partitions, std::size_t memory_limit,
+                 std::string_view spill_directory, std::span<const int> owners,
                  std::string_view purpose, const std::shared_ptr<DeviceAllocator>& allocator)
-    : state_(new State(comm.state(), partitions, memory_limit, spill_directory, owners, purpose,
-                       allocator),
-             delete_unless_forked<State>()) {}
+    : state_(new ShuffleState(comm.state(), partitions, memory_limit, spill_directory, owners,
+                              purpose, allocator),
+             delete_unless_forked<ShuffleState>()) {}
 
 Shuffle::Shuffle(Shuffle&& other) noexcept = default;
 
@@ -46,7 +51,7 @@ Shuffle::~Shuffle() {
     if (state_ && !state_->forked()) state_->drop("destroyed the shuffle before finishing it");
 }
 
-Shuffle::State& Shuffle::state() const {
+ShuffleState& Shuffle::state() const {
     if (!state_) fail(ErrorCode::invalid_argument, "this Shuffle was moved from");
     if (state_->forked()) {
         fail(ErrorCode::invalid_argument, "a forked child cannot use its parent's Shuffle");

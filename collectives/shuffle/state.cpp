@@ -7,7 +7,7 @@
 namespace faro {
 namespace {
 
-shuffle::Terms agree(Communicator::State& group, const shuffle::Proposal& mine) {
+shuffle::Terms agree(CommunicatorState& group, const shuffle::Proposal& mine) {
     const auto& channel = group.channel();
     bool swapping = false;
     try {
@@ -26,9 +26,10 @@ shuffle::Terms agree(Communicator::State& group, const shuffle::Proposal& mine) 
 
 }  // namespace
 
-Shuffle::State::State(Communicator::State& group, std::size_t partitions, std::size_t memory_limit,
-                      std::string_view spill_directory, std::span<const int> owners,
-                      std::string_view purpose, const std::shared_ptr<DeviceAllocator>& allocator)
+ShuffleState::ShuffleState(CommunicatorState& group, std::size_t partitions,
+                           std::size_t memory_limit, std::string_view spill_directory,
+                           std::span<const int> owners, std::string_view purpose,
+                           const std::shared_ptr<DeviceAllocator>& allocator)
     : group_(group.shared_from_this()),
       channel_(group.channel().shared_runtime(), group.channel().peers(), &group.channel()),
       account_(std::make_shared<Account>(group.budget(), memory_limit)),
@@ -59,13 +60,13 @@ Shuffle::State::State(Communicator::State& group, std::size_t partitions, std::s
     channel_.runtime().worker().add(*this);
 }
 
-Shuffle::State::~State() {
+ShuffleState::~ShuffleState() {
     channel_.runtime().worker().remove(*this);
     abandon();
     store_->disown();
 }
 
-void Shuffle::State::start_finish() {
+void ShuffleState::start_finish() {
     if (finished_) return;
     if (channel_.failed()) throw_failure();
     try {
@@ -76,7 +77,7 @@ void Shuffle::State::start_finish() {
     channel_.runtime().wake();
 }
 
-bool Shuffle::State::finish(const std::function<void()>& wait) {
+bool ShuffleState::finish(const std::function<void()>& wait) {
     try {
         if (!finished_) wait();
     } catch (const Error&) {
@@ -89,21 +90,21 @@ bool Shuffle::State::finish(const std::function<void()>& wait) {
     return finished_;
 }
 
-void Shuffle::State::drop(std::string_view deed) noexcept {
+void ShuffleState::drop(std::string_view deed) noexcept {
     const std::lock_guard lock(mutex_);
     if (finished_) return;
     const auto rank = channel_.rank();
     channel_.fail({ErrorCode::aborted, fmt::format("{} {}", channel_.name(rank), deed), rank});
 }
 
-const std::vector<std::size_t>& Shuffle::State::local_partitions() {
+const std::vector<std::size_t>& ShuffleState::local_partitions() {
     std::call_once(listed_,
                    [this] { local_partitions_ = terms_.placement.partitions_of(channel_.rank()); });
     return local_partitions_;
 }
 
-std::shared_ptr<const Records::Contents> Shuffle::State::read(std::size_t partition,
-                                                              std::optional<Stream> stream) {
+std::shared_ptr<const detail::OpenPartition> ShuffleState::read(std::size_t partition,
+                                                                std::optional<Stream> stream) {
     const auto position = readable_position("shuffle read", partition);
     if (lost_records()) throw in_context("shuffle read", channel_.rank(), channel_.failure());
     if (stream) open_gpu("shuffle read", nullptr, *stream);
@@ -112,11 +113,11 @@ std::shared_ptr<const Records::Contents> Shuffle::State::read(std::size_t partit
     return contents;
 }
 
-void Shuffle::State::release(std::size_t partition) {
+void ShuffleState::release(std::size_t partition) {
     store_->release(readable_position("shuffle release", partition));
 }
 
-std::map<std::string, std::uint64_t> Shuffle::State::statistics() {
+std::map<std::string, std::uint64_t> ShuffleState::statistics() {
     std::map<std::string, std::uint64_t> numbers{
         {"held_bytes", account_->held()},
         {"peak_bytes", account_->peak()},
@@ -127,7 +128,7 @@ std::map<std::string, std::uint64_t> Shuffle::State::statistics() {
     return numbers;
 }
 
-Progress Shuffle::State::advance() {
+Progress ShuffleState::advance() {
     const std::lock_guard lock(mutex_);
     if (finished_) return Progress::done;
     if (channel_.failed()) throw Error(channel_.failure());
@@ -148,7 +149,7 @@ Progress Shuffle::State::advance() {
     return Progress::done;
 }
 
-std::vector<int> Shuffle::State::awaited() {
+std::vector<int> ShuffleState::awaited() {
     auto ranks = inbox_.unended();
     const auto receivers = outbox_.awaited();
     ranks.insert(ranks.end(), receivers.begin(), receivers.end());
@@ -157,7 +158,7 @@ std::vector<int> Shuffle::State::awaited() {
     return ranks;
 }
 
-Progress Shuffle::State::work() noexcept {
+Progress ShuffleState::work() noexcept {
     try {
         return advance();
     } catch (...) {
@@ -167,7 +168,7 @@ Progress Shuffle::State::work() noexcept {
 }
 
 /// Other shuffles get the memory at once, however long the caller keeps this one.
-void Shuffle::State::abandon() noexcept {
+void ShuffleState::abandon() noexcept {
     const std::lock_guard lock(mutex_);
     if (finished_) return;
     outbox_.abandon();
@@ -176,7 +177,7 @@ void Shuffle::State::abandon() noexcept {
 }
 
 /// Whether some rank's disk has failed the shuffle, so that the whole of its result is no more.
-bool Shuffle::State::lost_records() {
+bool ShuffleState::lost_records() {
     if (!channel_.failed()) return false;
     const auto& cause = channel_.failure();
     if (cause.code() != ErrorCode::system && cause.code() != ErrorCode::out_of_resources) {
@@ -186,7 +187,7 @@ bool Shuffle::State::lost_records() {
     return !parent.failed() || std::string_view(parent.failure().what()) != cause.what();
 }
 
-void Shuffle::State::fail_and_throw() {
+void ShuffleState::fail_and_throw() {
     channel_.fail(current_error());
     abandon();
     try {
@@ -197,12 +198,12 @@ void Shuffle::State::fail_and_throw() {
     throw_failure();
 }
 
-void Shuffle::State::throw_failure() {
+void ShuffleState::throw_failure() {
     abandon();
     throw in_context("shuffle", channel_.rank(), channel_.failure());
 }
 
-void Shuffle::State::insert_slowly(std::size_t partition, ByteView record) {
+void ShuffleState::insert_slowly(std::size_t partition, ByteView record) {
     check_range("shuffle insert", partition);
     if (!finished_ && channel_.failed()) throw_failure();
     try {
@@ -213,18 +214,18 @@ void Shuffle::State::insert_slowly(std::size_t partition, ByteView record) {
     refuse("shuffle insert", "this rank has called finish(), so it can insert no more");
 }
 
-void Shuffle::State::refuse(std::string_view call, const std::string& reason) const {
+void ShuffleState::refuse(std::string_view call, const std::string& reason) const {
     throw in_context(call, channel_.rank(), {ErrorCode::invalid_argument, reason, channel_.rank()});
 }
 
-void Shuffle::State::check_range(std::string_view call, std::size_t partition) const {
+void ShuffleState::check_range(std::string_view call, std::size_t partition) const {
     const auto partitions = terms_.placement.partitions();
     if (partition < partitions) return;
     refuse(call, fmt::format("partition is {}, but there are {} partitions, numbered from 0",
                              partition, partitions));
 }
 
-shuffle::Position Shuffle::State::readable_position(std::string_view call, std::size_t partition) {
+shuffle::Position ShuffleState::readable_position(std::string_view call, std::size_t partition) {
     check_range(call, partition);
     const auto position = terms_.placement.position_of(partition);
     if (!owned_.has(position)) {

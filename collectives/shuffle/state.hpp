@@ -6,6 +6,8 @@
 
 namespace faro {
 
+using detail::ShuffleState;
+
 /// A deleter. A forked child's copy shares its parent's pages, and locks that it may never get.
 template <class T>
 [[nodiscard]] auto delete_unless_forked() {
@@ -16,14 +18,15 @@ template <class T>
 
 /// Running, until it is either finished or failed for good: a finished shuffle needs no other rank,
 /// so nothing that happens to them afterwards touches it, but the loss of their records to a disk.
-class Shuffle::State final : Task, public Waitable {
+class detail::ShuffleState final : Task, public Waitable {
 public:
-    State(Communicator::State& group, std::size_t partitions, std::size_t memory_limit,
-          std::string_view spill_directory, std::span<const int> owners,
-          std::string_view purpose = {}, const std::shared_ptr<DeviceAllocator>& allocator = {});
-    State(const State&) = delete;
-    State& operator=(const State&) = delete;
-    ~State();
+    ShuffleState(CommunicatorState& group, std::size_t partitions, std::size_t memory_limit,
+                 std::string_view spill_directory, std::span<const int> owners,
+                 std::string_view purpose = {},
+                 const std::shared_ptr<DeviceAllocator>& allocator = {});
+    ShuffleState(const ShuffleState&) = delete;
+    ShuffleState& operator=(const ShuffleState&) = delete;
+    ~ShuffleState();
 
     void insert(std::size_t partition, ByteView record) {
         const auto& placement = terms_.placement;
@@ -45,8 +48,8 @@ public:
     void drop(std::string_view deed) noexcept;
 
     [[nodiscard]] const std::vector<std::size_t>& local_partitions();
-    [[nodiscard]] std::shared_ptr<const Records::Contents> read(std::size_t partition,
-                                                                std::optional<Stream> stream = {});
+    [[nodiscard]] std::shared_ptr<const OpenPartition> read(std::size_t partition,
+                                                            std::optional<Stream> stream = {});
     void release(std::size_t partition);
     [[nodiscard]] std::map<std::string, std::uint64_t> statistics();
 
@@ -83,7 +86,7 @@ private:
     [[nodiscard]] shuffle::Position readable_position(std::string_view call, std::size_t partition);
 
     Birthplace birthplace_;
-    std::shared_ptr<Communicator::State> group_;
+    std::shared_ptr<CommunicatorState> group_;
     Channel channel_;
     std::shared_ptr<Account> account_;
     std::string spill_directories_;

@@ -101,9 +101,9 @@ void Store::disown() noexcept {
     }
 }
 
-std::shared_ptr<const Records::Contents> Store::open(Position position,
-                                                     std::optional<Stream> stream) {
-    auto contents = std::make_shared<Records::Contents>();
+std::shared_ptr<const detail::OpenPartition> Store::open(Position position,
+                                                         std::optional<Stream> stream) {
+    auto contents = std::make_shared<detail::OpenPartition>();
     const std::lock_guard lock(mutex_);
     if (released(position)) return nullptr;
     ++open_[position];

@@ -51,8 +51,8 @@ public:
     void disown() noexcept;
 
     /// An open partition keeps its records, even if it is released. Null if it was already.
-    [[nodiscard]] std::shared_ptr<const Records::Contents> open(Position position,
-                                                                std::optional<Stream> stream);
+    [[nodiscard]] std::shared_ptr<const detail::OpenPartition> open(Position position,
+                                                                    std::optional<Stream> stream);
     void close(Position position) noexcept;
     void release(Position position);
 
@@ -117,11 +117,11 @@ private:
 }  // namespace faro::shuffle
 
 /// An open partition.
-struct faro::Records::Contents {
-    Contents() = default;
-    Contents(const Contents&) = delete;
-    Contents& operator=(const Contents&) = delete;
-    ~Contents() {
+struct faro::detail::OpenPartition {
+    OpenPartition() = default;
+    OpenPartition(const OpenPartition&) = delete;
+    OpenPartition& operator=(const OpenPartition&) = delete;
+    ~OpenPartition() {
         if (store && !birthplace.forked()) store->close(position);
     }
 

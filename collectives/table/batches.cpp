@@ -29,7 +29,7 @@ const Record* Pieces::peek() {
     return &*next_;
 }
 
-Batches::Batches(const std::shared_ptr<const Table::Contents>& contents)
+Batches::Batches(const std::shared_ptr<const TableContents>& contents)
     : catalog_(contents->catalog),
       pieces_(contents),
       views_(schema().nodes),

@@ -10,8 +10,9 @@
 
 namespace faro {
 
-class Table::Contents {
-public:
+using detail::TableContents;
+
+struct detail::TableContents {
     /// Counting may mean reading from disk, so Tables of the same rows share the result.
     struct Size {
         std::mutex mutex;
@@ -33,7 +34,7 @@ namespace table {
 /// One pass over a table's pieces.
 class Pieces {
 public:
-    explicit Pieces(std::shared_ptr<const Table::Contents> contents) noexcept
+    explicit Pieces(std::shared_ptr<const TableContents> contents) noexcept
         : contents_(std::move(contents)) {}
 
     /// The current piece, or null after the last.
@@ -41,7 +42,7 @@ public:
     void advance() { ++next_; }
 
 private:
-    std::shared_ptr<const Table::Contents> contents_;
+    std::shared_ptr<const TableContents> contents_;
     std::size_t partition_ = 0;
     Records::Iterator next_;
 };
@@ -49,7 +50,7 @@ private:
 /// Hands out large pieces as they are, and joins the others. One thread at a time may call.
 class Batches {
 public:
-    explicit Batches(const std::shared_ptr<const Table::Contents>& contents);
+    explicit Batches(const std::shared_ptr<const TableContents>& contents);
 
     [[nodiscard]] const Type& schema() const noexcept { return catalog_->schema(); }
 

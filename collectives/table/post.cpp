@@ -14,7 +14,7 @@ void require_open(bool open) {
 
 }  // namespace
 
-Post::Post(Shuffle::State& shuffle) : shuffle_(shuffle), placement_(shuffle.terms().placement) {
+Post::Post(ShuffleState& shuffle) : shuffle_(shuffle), placement_(shuffle.terms().placement) {
     const auto partitions = placement_.partitions() - ranks();
     if (partitions > most_listed) return;
     for (std::uint32_t partition = 0; partition < partitions; ++partition) {

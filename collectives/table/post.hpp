@@ -23,9 +23,9 @@ public:
 
     using Listing = std::pair<shuffle::Position, std::uint32_t>;
 
-    explicit Post(Shuffle::State& shuffle);
+    explicit Post(ShuffleState& shuffle);
 
-    [[nodiscard]] Shuffle::State& shuffle() const noexcept { return shuffle_; }
+    [[nodiscard]] ShuffleState& shuffle() const noexcept { return shuffle_; }
     [[nodiscard]] int rank() const noexcept { return shuffle_.channel().rank(); }
     [[nodiscard]] int ranks() const noexcept { return shuffle_.channel().size(); }
     /// An eighth of the lowest memory limit.
@@ -53,7 +53,7 @@ public:
                   const shuffle::Dictation& dictation = {}) const;
 
 private:
-    Shuffle::State& shuffle_;
+    ShuffleState& shuffle_;
     const shuffle::Placement& placement_;
     std::vector<Listing> by_position_;
 };

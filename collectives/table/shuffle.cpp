@@ -7,14 +7,14 @@ TableShuffle::TableShuffle(Communicator& comm, std::span<const std::string> by,
                            const std::optional<std::string>& partition_column,
                            std::size_t partitions, std::size_t memory_limit,
                            std::string_view spill_directory, std::span<const int> owners)
-    : state_(State::open(comm, {{by.begin(), by.end()}, partition_column, partitions}, memory_limit,
-                         spill_directory, owners)) {}
+    : state_(TableShuffleState::open(comm, {{by.begin(), by.end()}, partition_column, partitions},
+                                     memory_limit, spill_directory, owners)) {}
 
 TableShuffle::TableShuffle(TableShuffle&& other) noexcept = default;
 TableShuffle& TableShuffle::operator=(TableShuffle&& other) noexcept = default;
 TableShuffle::~TableShuffle() = default;
 
-TableShuffle::State& TableShuffle::state() const {
+TableShuffleState& TableShuffle::state() const {
     if (!state_) fail(ErrorCode::invalid_argument, "this TableShuffle was moved from");
     if (state_->forked())
         fail(ErrorCode::invalid_argument, "a forked child cannot use its parent's TableShuffle");
@@ -59,7 +59,7 @@ Table allgather_table(Communicator& comm, const std::function<bool(ArrowArrayStr
                            .partition_column = {},
                            .partitions = static_cast<std::size_t>(comm.size()),
                            .everywhere = true};
-    const auto state = TableShuffle::State::open(comm, rule, SIZE_MAX, {}, {});
+    const auto state = TableShuffleState::open(comm, rule, SIZE_MAX, {}, {});
     for (;;) {
         table::Owned<ArrowArrayStream> stream;
         try {

@@ -8,27 +8,29 @@ namespace faro {
 
 using namespace table;
 
-std::shared_ptr<TableShuffle::State> TableShuffle::State::open(Communicator& comm, Rule rule,
-                                                               std::size_t memory_limit,
-                                                               std::string_view spill_directory,
-                                                               std::span<const int> owners) {
-    Shuffle shuffle(comm, rule.partitions, memory_limit, spill_directory, owners, rule.describe());
+std::shared_ptr<TableShuffleState> TableShuffleState::open(Communicator& comm, Rule rule,
+                                                           std::size_t memory_limit,
+                                                           std::string_view spill_directory,
+                                                           std::span<const int> owners) {
+    Shuffle shuffle(comm, rule.partitions, memory_limit, spill_directory, owners, rule.describe(),
+                    nullptr);
     // The ranks have agreed on the rule, so all of them come to the same.
     if (!rule.everywhere && rule.by.empty() != rule.partition_column.has_value()) {
         throw in_context("shuffle", comm.rank(),
                          {ErrorCode::invalid_argument,
                           "give either key columns as `by`, or a `partition_column`", comm.rank()});
     }
-    return {new State(std::move(shuffle), std::move(rule)), delete_unless_forked<State>()};
+    return {new TableShuffleState(std::move(shuffle), std::move(rule)),
+            delete_unless_forked<TableShuffleState>()};
 }
 
-TableShuffle::State::State(Shuffle shuffle, Rule rule)
+TableShuffleState::TableShuffleState(Shuffle shuffle, Rule rule)
     : shuffle_(std::move(shuffle)),
       rule_(std::move(rule)),
       post_(shuffle_.state()),
       dictionaries_(post_) {}
 
-void TableShuffle::State::insert(ArrowArrayStream& stream) {
+void TableShuffleState::insert(ArrowArrayStream& stream) {
     {
         const std::lock_guard lock(mutex_);
         if (closed_) refuse("this rank has called finish(), so it can insert no more");
@@ -43,7 +45,7 @@ void TableShuffle::State::insert(ArrowArrayStream& stream) {
     --inserting_;
 }
 
-void TableShuffle::State::send(ArrowArrayStream& stream) {
+void TableShuffleState::send(ArrowArrayStream& stream) {
     Input input(stream, post_.rank());
     const auto& schema = input.schema();
     if (schema.children.empty()) return;
@@ -62,7 +64,7 @@ void TableShuffle::State::send(ArrowArrayStream& stream) {
 }
 
 /// The first goes to the next rank at once, so that a job need not run to its end to fail.
-void TableShuffle::State::add_schema(const Type& schema) {
+void TableShuffleState::add_schema(const Type& schema) {
     const std::lock_guard lock(mutex_);
     if (schema_.children.empty() && post_.ranks() > 1) {
         Writer writer;
@@ -74,7 +76,7 @@ void TableShuffle::State::add_schema(const Type& schema) {
 }
 
 /// An insert may go on for long without waiting, so between chunks it does what a wait would.
-void TableShuffle::State::look_around() {
+void TableShuffleState::look_around() {
     auto& channel = post_.shuffle().channel();
     if (channel.failed()) throw Error(channel.failure());
     if (const auto message = channel.take(subject(shuffle::Kind::schema))) {
@@ -88,7 +90,7 @@ void TableShuffle::State::look_around() {
 }
 
 /// For a catch block. An error that blames no rank is about this one's input.
-void TableShuffle::State::fail_input() {
+void TableShuffleState::fail_input() {
     const auto fail_with = [&](ErrorCode code, const char* text) {
         post_.shuffle().channel().fail(
             {code, fmt::format("rank {} cannot send its table: {}", post_.rank(), text),
@@ -108,7 +110,7 @@ void TableShuffle::State::fail_input() {
     }
 }
 
-void TableShuffle::State::finish() {
+void TableShuffleState::finish() {
     std::unique_lock lock(mutex_);
     if (catalog_) return;
     const bool first = !std::exchange(closed_, true);
@@ -134,7 +136,7 @@ void TableShuffle::State::finish() {
     shuffle_.release(post_.notes());
 }
 
-const std::vector<std::size_t>& TableShuffle::State::local_partitions() {
+const std::vector<std::size_t>& TableShuffleState::local_partitions() {
     std::call_once(listed_, [this] {
         local_partitions_ = post_.shuffle().terms().placement.partitions_of(post_.rank());
         local_partitions_.pop_back();
@@ -142,38 +144,38 @@ const std::vector<std::size_t>& TableShuffle::State::local_partitions() {
     return local_partitions_;
 }
 
-Table TableShuffle::State::read(std::size_t partition) {
+Table TableShuffleState::read(std::size_t partition) {
     auto known = catalog(partition);
     auto read = [records = shuffle_.read(partition)](std::size_t) { return records; };
-    return Table(std::make_shared<Table::Contents>(Table::Contents{
+    return Table(std::make_shared<TableContents>(TableContents{
         std::move(known), 1, std::move(read), size_of(partition), post_.shuffle().account()}));
 }
 
-Table TableShuffle::State::read() {
+Table TableShuffleState::read() {
     auto known = catalog(std::nullopt);
     auto read = [self = shared_from_this()](std::size_t index) {
         return self->shuffle_.read(self->local_partitions_[index]);
     };
-    return Table(std::make_shared<Table::Contents>(
-        Table::Contents{std::move(known), local_partitions().size(), std::move(read),
-                        size_of(std::nullopt), post_.shuffle().account()}));
+    return Table(std::make_shared<TableContents>(
+        TableContents{std::move(known), local_partitions().size(), std::move(read),
+                      size_of(std::nullopt), post_.shuffle().account()}));
 }
 
-void TableShuffle::State::release(std::size_t partition) {
+void TableShuffleState::release(std::size_t partition) {
     std::ignore = catalog(partition);
     shuffle_.release(partition);
     const std::lock_guard lock(mutex_);
     last_size_.reset();
 }
 
-std::map<std::string, std::uint64_t> TableShuffle::State::statistics() const {
+std::map<std::string, std::uint64_t> TableShuffleState::statistics() const {
     auto numbers = shuffle_.statistics();
     numbers["sent_rows"] = sent_rows_;
     return numbers;
 }
 
 /// Throws unless the shuffle has finished, and has such a partition.
-std::shared_ptr<const Catalog> TableShuffle::State::catalog(std::optional<std::size_t> partition) {
+std::shared_ptr<const Catalog> TableShuffleState::catalog(std::optional<std::size_t> partition) {
     if (partition >= rule_.partitions) {
         refuse(fmt::format("partition is {}, but there are {} partitions, numbered from 0",
                            *partition, rule_.partitions));
@@ -186,16 +188,16 @@ std::shared_ptr<const Catalog> TableShuffle::State::catalog(std::optional<std::s
 }
 
 /// Bindings make a Table for each question. To remember every partition would cost memory.
-std::shared_ptr<Table::Contents::Size> TableShuffle::State::size_of(
+std::shared_ptr<TableContents::Size> TableShuffleState::size_of(
     std::optional<std::size_t> partition) {
     const std::lock_guard lock(mutex_);
     if (!last_size_ || last_read_ != partition)
-        last_size_ = std::make_shared<Table::Contents::Size>();
+        last_size_ = std::make_shared<TableContents::Size>();
     last_read_ = partition;
     return last_size_;
 }
 
-void TableShuffle::State::refuse(const std::string& reason) const {
+void TableShuffleState::refuse(const std::string& reason) const {
     throw in_context("shuffle", post_.rank(), {ErrorCode::invalid_argument, reason, post_.rank()});
 }
 

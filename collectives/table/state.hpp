@@ -7,13 +7,16 @@
 
 namespace faro {
 
+using detail::TableShuffleState;
+
 /// Turns streams into the records of a Shuffle, and settles the schema when that has finished.
-class TableShuffle::State : public std::enable_shared_from_this<State> {
+class detail::TableShuffleState : public std::enable_shared_from_this<TableShuffleState> {
 public:
-    [[nodiscard]] static std::shared_ptr<State> open(Communicator& comm, table::Rule rule,
-                                                     std::size_t memory_limit,
-                                                     std::string_view spill_directory,
-                                                     std::span<const int> owners);
+    [[nodiscard]] static std::shared_ptr<TableShuffleState> open(Communicator& comm,
+                                                                 table::Rule rule,
+                                                                 std::size_t memory_limit,
+                                                                 std::string_view spill_directory,
+                                                                 std::span<const int> owners);
 
     void insert(ArrowArrayStream& stream);
     void abort(std::string_view reason) { shuffle_.abort(reason); }
@@ -28,7 +31,7 @@ public:
     [[nodiscard]] bool forked() const noexcept { return post_.shuffle().forked(); }
 
 private:
-    State(Shuffle shuffle, table::Rule rule);
+    TableShuffleState(Shuffle shuffle, table::Rule rule);
 
     void send(ArrowArrayStream& stream);
     void add_schema(const table::Type& schema);
@@ -36,7 +39,7 @@ private:
     [[noreturn]] void fail_input();
     [[nodiscard]] std::shared_ptr<const table::Catalog> catalog(
         std::optional<std::size_t> partition);
-    [[nodiscard]] std::shared_ptr<Table::Contents::Size> size_of(
+    [[nodiscard]] std::shared_ptr<TableContents::Size> size_of(
         std::optional<std::size_t> partition);
     [[noreturn]] void refuse(const std::string& reason) const;
 
@@ -53,7 +56,7 @@ private:
     bool closed_ = false;
     std::shared_ptr<const table::Catalog> catalog_;
     std::optional<std::size_t> last_read_;
-    std::shared_ptr<Table::Contents::Size> last_size_;
+    std::shared_ptr<TableContents::Size> last_size_;
 
     std::once_flag listed_;
     std::vector<std::size_t> local_partitions_;

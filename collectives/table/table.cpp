@@ -11,7 +11,7 @@ using namespace table;
 /// No exception may cross the C interface. The first one ends the stream.
 class ArrowStream {
 public:
-    explicit ArrowStream(const std::shared_ptr<const Table::Contents>& contents)
+    explicit ArrowStream(const std::shared_ptr<const TableContents>& contents)
         : batches_(contents) {}
 
     [[nodiscard]] static ArrowStream& of(ArrowArrayStream* stream) noexcept {
@@ -47,7 +47,7 @@ private:
     std::optional<Error> error_;
 };
 
-const Table::Contents::Size& size_of(const std::shared_ptr<const Table::Contents>& contents) {
+const TableContents::Size& size_of(const std::shared_ptr<const TableContents>& contents) {
     auto& size = *contents->size;
     const std::lock_guard lock(size.mutex);
     if (size.counted) return size;
@@ -77,7 +77,7 @@ const Table::Contents::Size& size_of(const std::shared_ptr<const Table::Contents
 
 }  // namespace
 
-const std::shared_ptr<const Table::Contents>& Table::contents() const {
+const std::shared_ptr<const TableContents>& Table::contents() const {
     if (!contents_) fail(ErrorCode::invalid_argument, "this Table was moved from");
     return contents_;
 }

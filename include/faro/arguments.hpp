@@ -79,7 +79,8 @@ struct Side {
     bool has_offsets = false;
 };
 
-/// Programs compile this in, so its layout is fixed for good. More needs a new function.
+/// Programs compile this in, so its layout and Side's are fixed for good. Enumerators can be added
+/// at the end. Any other new argument goes beside it, in a new overload, as Stream does.
 struct Arguments {
     Collective collective = Collective::barrier;
     Reduce reduce = Reduce::sum;

@@ -1,9 +1,9 @@
 // A group of ranks, and the collectives they call together.
 #pragma once
 
+#include <faro/export.h>
 #include <faro/arguments.hpp>
 #include <faro/buffer.hpp>
-#include <faro/export.hpp>
 #include <faro/options.hpp>
 #include <faro/request.hpp>
 
@@ -233,14 +233,12 @@ public:
     /// Calls made, and bytes that this rank sent by each path. Any thread.
     [[nodiscard]] FARO_API std::map<std::string, std::uint64_t> statistics() const;
 
-    class State;
-
 private:
     friend class Shuffle;
     friend struct detail::Untyped;
 
-    explicit Communicator(std::shared_ptr<State> state) noexcept;
-    [[nodiscard]] State& state() const;
+    explicit Communicator(std::shared_ptr<detail::CommunicatorState> state) noexcept;
+    [[nodiscard]] detail::CommunicatorState& state() const;
 
     FARO_API void run(const detail::Arguments& arguments);
     FARO_API Request start(const detail::Arguments& arguments);
@@ -266,7 +264,7 @@ private:
         return result;
     }
 
-    std::shared_ptr<State> state_;
+    std::shared_ptr<detail::CommunicatorState> state_;
 };
 
 /// For bindings, which learn the size of an element only at run time.

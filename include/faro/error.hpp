@@ -1,7 +1,7 @@
 // The one exception that faro throws.
 #pragma once
 
-#include <faro/export.hpp>
+#include <faro/export.h>
 
 #include <optional>
 #include <stdexcept>
@@ -9,6 +9,7 @@
 
 namespace faro {
 
+/// A later release may add codes at the end.
 enum class ErrorCode {
     invalid_argument,  ///< A call's arguments, or a setting, cannot be right.
     mismatch,          ///< Ranks disagree, on the collective, its root or a block's size.

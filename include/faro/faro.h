@@ -2,11 +2,13 @@
  *
  * A function returns FARO_OK or a failure, and leaves its outputs alone when it fails. Pointers may
  * be null only where that is said, or where they point at nothing. Handles come from a function
- * that takes a `**`, and end in the matching `_destroy`, which also accepts null. */
+ * that takes a `**`, and end in the matching `_destroy`, which also accepts null.
+ *
+ * Later releases only add functions and enumerators, so take an unknown status for a failure. */
 #pragma once
 
 #include <faro/arrow.h>
-#include <faro/export.hpp>
+#include <faro/export.h>
 
 #include <stddef.h>
 #include <stdint.h>
@@ -28,6 +30,9 @@ typedef enum faro_status {
     FARO_UNSUPPORTED = 7,
     FARO_SYSTEM = 8
 } faro_status;
+
+/* The release of the library that is loaded, as "major.minor.patch". */
+FARO_API const char* faro_version(void);
 
 /* The message of this thread's latest failure, valid until its next. Never null. */
 FARO_API const char* faro_last_error(void);
@@ -151,7 +156,7 @@ FARO_API faro_status faro_shuffle_statistic(const faro_shuffle* shuffle, const c
                                             uint64_t* value);
 
 /* Gives the next record, whose bytes are valid until the next call on `records`. `source` is the
- * rank that inserted it, or -1 after the last record. */
+ * rank that inserted it, or -1 after the last record. A call that fails skips no record. */
 FARO_API faro_status faro_records_next(faro_records* records, const void** data, size_t* bytes,
                                        int* source);
 FARO_API void faro_records_destroy(faro_records* records);

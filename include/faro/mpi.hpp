@@ -6,6 +6,7 @@
 #include <mpi.h>
 
 #include <array>
+#include <cstdint>
 #include <limits>
 #include <string>
 #include <vector>

@@ -1,7 +1,7 @@
 // Settings given in code, for one communicator and those derived from it.
 #pragma once
 
-#include <faro/export.hpp>
+#include <faro/export.h>
 
 #include <functional>
 #include <memory>
@@ -19,10 +19,10 @@ public:
     /// the communicator is aborted and the exception leaves the call.
     Options& on_wait(std::function<void()> hook);
 
-    struct Values;
-
 private:
     friend struct Settings;
+    struct Values;
+
     std::shared_ptr<const Values> values_;
 };
 

@@ -1,11 +1,18 @@
 // A handle on work that goes on in the background.
 #pragma once
 
-#include <faro/export.hpp>
+#include <faro/export.h>
 
 #include <memory>
 
 namespace faro {
+
+class Shuffle;
+
+namespace detail {
+class CommunicatorState;
+class RequestWork;
+}  // namespace detail
 
 /// Buffers given to a start_* call belong to faro until test() returns true, wait() returns, or
 /// either throws. Destroying an unfinished request aborts what it belongs to.
@@ -23,11 +30,12 @@ public:
     /// Returns when the work is finished. Throws if it failed.
     FARO_API void wait();
 
-    class Work;
-    explicit Request(std::unique_ptr<Work> work) noexcept;
-
 private:
-    std::unique_ptr<Work> work_;
+    friend class Shuffle;
+    friend class detail::CommunicatorState;
+    explicit Request(std::unique_ptr<detail::RequestWork> work) noexcept;
+
+    std::unique_ptr<detail::RequestWork> work_;
 };
 
 }  // namespace faro

@@ -16,6 +16,12 @@
 
 namespace faro {
 
+namespace detail {
+struct OpenPartition;
+class ShuffleState;
+class TableShuffleState;
+}  // namespace detail
+
 /// A record that a shuffle delivered. A copy keeps the bytes alive, even after the shuffle and its
 /// communicator are gone.
 class Record {
@@ -43,10 +49,11 @@ private:
 /// afresh, and copies of an iterator share its pass. The range and its iterators stay valid after
 /// release(), and after the shuffle is gone. They throw if a spill file cannot be read.
 class Records {
-public:
-    struct Contents;
     class Reading;
 
+public:
+    /// If advancing throws, the iterator holds an empty record, is not at the end, and throws the
+    /// same error whenever it is advanced again.
     class Iterator {
     public:
         using iterator_category = std::input_iterator_tag;
@@ -84,9 +91,11 @@ public:
 
     private:
         friend class Records;
-        FARO_API void start(std::shared_ptr<const Contents> contents);
+        FARO_API void start(std::shared_ptr<const detail::OpenPartition> contents);
         FARO_API void next_piece();
 
+        // Programs compile in the steps within a piece, so these members are fixed for good. The
+        // library stays free to store records in any way, since a piece may be a single record.
         std::shared_ptr<Reading> reading_;
         std::size_t piece_ = 0;
         /// A piece's records lie back to back. This many remain, the current one included.
@@ -107,7 +116,7 @@ public:
 
 private:
     friend class Shuffle;
-    std::shared_ptr<const Contents> contents_;
+    std::shared_ptr<const detail::OpenPartition> contents_;
 };
 
 /// An engine's own source of GPU memory, such as an RMM resource. Both calls take effect in stream
@@ -122,6 +131,7 @@ public:
     virtual void deallocate(void* memory, std::size_t bytes, Stream stream) noexcept = 0;
 };
 
+/// A later release may add members at the end. The library never sees this struct, only its values.
 struct ShuffleOptions {
     /// The same on every rank.
     std::size_t partitions = 0;
@@ -149,7 +159,7 @@ class Shuffle {
 public:
     Shuffle(Communicator& comm, const ShuffleOptions& options)
         : Shuffle(comm, options.partitions, options.memory_limit.value_or(SIZE_MAX),
-                  options.spill_directory, options.owners, {}, options.device_allocator) {}
+                  options.spill_directory, options.owners, options.device_allocator) {}
 
     FARO_API Shuffle(Shuffle&& other) noexcept;
     FARO_API Shuffle& operator=(Shuffle&& other) noexcept;
@@ -190,18 +200,19 @@ public:
     /// "sent_bytes", "received_bytes", "peak_bytes" and more, for this rank.
     [[nodiscard]] FARO_API std::map<std::string, std::uint64_t> statistics() const;
 
-    class State;
-
 private:
-    friend class TableShuffle;
+    friend class detail::TableShuffleState;
 
     FARO_API Shuffle(Communicator& comm, std::size_t partitions, std::size_t memory_limit,
                      std::string_view spill_directory, std::span<const int> owners,
-                     std::string_view purpose,
-                     const std::shared_ptr<DeviceAllocator>& allocator = {});
-    [[nodiscard]] State& state() const;
+                     const std::shared_ptr<DeviceAllocator>& allocator);
+    /// The ranks must agree on `purpose` too.
+    Shuffle(Communicator& comm, std::size_t partitions, std::size_t memory_limit,
+            std::string_view spill_directory, std::span<const int> owners, std::string_view purpose,
+            const std::shared_ptr<DeviceAllocator>& allocator);
+    [[nodiscard]] detail::ShuffleState& state() const;
 
-    std::shared_ptr<State> state_;
+    std::shared_ptr<detail::ShuffleState> state_;
 };
 
 }  // namespace faro

@@ -18,19 +18,19 @@
 
 namespace faro {
 
-/// Rows that have arrived. A copy shares them. A Table, its streams and their batches all stay
-/// valid after the shuffle and the communicator are gone. Any thread may call.
+namespace detail {
+struct TableContents;
+class TableShuffleState;
+}  // namespace detail
+
+/// Rows from TableShuffle::read() or allgather_table(). A copy shares them. A Table, its streams
+/// and their batches all stay valid after the shuffle and the communicator are gone. Any thread may
+/// call.
 ///
 /// Batches may lie in shared memory, so a forked child's are valid only while its parent keeps
 /// them.
 class Table {
 public:
-    class Contents;
-
-    /// Made by TableShuffle::read() and allgather_table().
-    explicit Table(std::shared_ptr<const Contents> contents) noexcept
-        : contents_(std::move(contents)) {}
-
     /// A struct of the columns, the same on every rank. The caller releases it.
     FARO_API void export_schema(ArrowSchema* out) const;
 
@@ -44,12 +44,16 @@ public:
     [[nodiscard]] FARO_API std::uint64_t nbytes() const;
 
 private:
-    [[nodiscard]] const std::shared_ptr<const Contents>& contents() const;
+    friend class detail::TableShuffleState;
+    explicit Table(std::shared_ptr<const detail::TableContents> contents) noexcept
+        : contents_(std::move(contents)) {}
+    [[nodiscard]] const std::shared_ptr<const detail::TableContents>& contents() const;
 
-    std::shared_ptr<const Contents> contents_;
+    std::shared_ptr<const detail::TableContents> contents_;
 };
 
-/// All but `memory_limit` and `spill_directory` are the same on every rank.
+/// All but `memory_limit` and `spill_directory` are the same on every rank. A later release may add
+/// members at the end.
 struct TableShuffleOptions {
     /// The key columns. Rows with equal keys meet in one partition.
     std::vector<std::string> by{};
@@ -112,16 +116,14 @@ public:
     /// Shuffle::statistics(), and "sent_rows". Any thread, at any time.
     [[nodiscard]] FARO_API std::map<std::string, std::uint64_t> statistics() const;
 
-    class State;
-
 private:
     FARO_API TableShuffle(Communicator& comm, std::span<const std::string> by,
                           const std::optional<std::string>& partition_column,
                           std::size_t partitions, std::size_t memory_limit,
                           std::string_view spill_directory, std::span<const int> owners);
-    [[nodiscard]] State& state() const;
+    [[nodiscard]] detail::TableShuffleState& state() const;
 
-    std::shared_ptr<State> state_;
+    std::shared_ptr<detail::TableShuffleState> state_;
 };
 
 /// Collective. Every rank's rows, in rank order. `next` fills its argument with this rank's next

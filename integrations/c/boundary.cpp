@@ -35,6 +35,10 @@ faro_status note_failure() noexcept {
 
 }  // namespace faro::c
 
+const char* faro_version() {
+    return FARO_VERSION;
+}
+
 const char* faro_last_error() {
     return faro::c::last_error ? faro::c::last_error->what() : "";
 }

@@ -10,8 +10,6 @@ struct faro_records {
     faro::Records all;
     /// At the record that was given last.
     std::optional<faro::Records::Iterator> place{};
-    /// An iterator that has thrown looks as if it had reached the end.
-    std::exception_ptr failure{};
 };
 
 using faro::c::guarded;
@@ -110,17 +108,11 @@ faro_status faro_records_next(faro_records* records, const void** data, size_t* 
         need(data, "data");
         need(bytes, "bytes");
         need(source, "source");
-        auto& [all, place, failure] = *need(records, "records");
-        if (failure) std::rethrow_exception(failure);
-        try {
-            if (!place) {
-                place = all.begin();
-            } else if (*place != all.end()) {
-                ++*place;
-            }
-        } catch (...) {
-            failure = std::current_exception();
-            throw;
+        auto& [all, place] = *need(records, "records");
+        if (!place) {
+            place = all.begin();
+        } else if (*place != all.end()) {
+            ++*place;
         }
         const bool ended = *place == all.end();
         *data = ended ? nullptr : (*place)->data().data();

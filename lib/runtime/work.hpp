@@ -7,15 +7,17 @@
 
 namespace faro {
 
+using detail::RequestWork;
+
 /// Request drops its work once test() gives true or wait() returns; after an error it keeps it, so
 /// that asking again throws again. Destroying unfinished work aborts it. In a forked child, Request
 /// neither calls nor destroys it.
-class Request::Work {
+class detail::RequestWork {
 public:
-    Work() = default;
-    Work(const Work&) = delete;
-    Work& operator=(const Work&) = delete;
-    virtual ~Work() = default;
+    RequestWork() = default;
+    RequestWork(const RequestWork&) = delete;
+    RequestWork& operator=(const RequestWork&) = delete;
+    virtual ~RequestWork() = default;
 
     [[nodiscard]] virtual bool test() = 0;
     virtual void wait() = 0;

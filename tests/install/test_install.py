@@ -111,7 +111,7 @@ def test_the_library_exports_its_api_and_links_nothing_heavy(prefix):
     symbols = run("nm", "--dynamic", "--defined-only", "--demangle", "-j", library).splitlines()
     for symbol in symbols:
         name = re.sub(r"^(typeinfo|typeinfo name|vtable) for |[\[(].*", "", symbol)
-        assert name.startswith(("faro::", "faro_")) and "::State::" not in name, symbol
+        assert name.startswith(("faro::", "faro_")) and "State::" not in name, symbol
         for word in re.findall(r"\w+", name):
             assert re.search(rf"\b{word}\b", headers), symbol
     assert set(re.findall(r"FARO_API[^;(]*\b(faro_\w+)\(", headers)) <= set(symbols)

@@ -1,5 +1,5 @@
 // Stands in for the CUDA driver's library in a program whose current GPU is 0000:1A:00.0.
-#include <faro/export.hpp>
+#include <faro/export.h>
 
 #include <cstdio>
 

@@ -1,5 +1,5 @@
 // Preloaded into a rank: flips one bit in bulk data that comes from a socket.
-#include <faro/export.hpp>
+#include <faro/export.h>
 
 #include <sys/socket.h>
 #include <sys/syscall.h>
