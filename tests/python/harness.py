@@ -3,6 +3,7 @@
 import contextlib
 import multiprocessing.connection
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -154,6 +155,10 @@ def run_command(command, *, deadline=DEADLINE, **options):
 def python(source):
     """The command that runs a program, which may be indented."""
     return [sys.executable, "-c", textwrap.dedent(source)]
+
+
+def first_program(page, language="python"):
+    return re.search(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[1]
 
 
 def faro_run(size, *options):

@@ -6,6 +6,7 @@ import faro.dask
 import numpy as np
 import pandas as pd
 import pytest
+from harness import first_program
 from samples import COLUMNS, ROWS, assert_same, assert_same_rows, collection, cut, partitions
 
 RNG = np.random.default_rng(7)
@@ -40,7 +41,7 @@ def each(workers, size):
 
 @pytest.fixture
 def client(workers):
-    return workers(4)
+    return workers(2)
 
 
 def check_merge(left, right, index=False, npartitions=None, **terms):
@@ -76,6 +77,17 @@ def test_workers_with_no_input_get_their_partitions(each, size):
     assert len(holders) == 8
     assert {address for one in holders.values() for address in one} == set(each.nthreads())
     assert_same(got.compute().sort_index(), LEFT)
+
+
+def test_the_first_program_in_the_docs(client, capsys):
+    program = first_program("docs/dask.md")
+    start = "distributed.Client(n_workers=2)"
+    assert start in program
+    names = {"__name__": "__main__", "running": client}
+    exec(program.replace(start, "running"), names)
+    assert len(names["by_name"]) == len(names["joined"]) == len(names["events"])
+    printed = capsys.readouterr().out
+    assert "x_mean" in printed and "rank 1: " in printed
 
 
 def test_frames_as_users_have_them(client):
@@ -163,6 +175,34 @@ def test_categorical_keys(client):
     left, right = LEFT.astype({"s": "category"}), RIGHT.astype({"s": "category"})
     check_merge(left, RIGHT, on="s", how="left")
     check_merge(left, right, on="s", how="outer")
+
+
+@pytest.mark.parametrize("name", ["s", "t"])
+def test_keys_of_unknown_categories_stay_categorical(client, name):
+    right = RIGHT.rename(columns={"s": name})
+    frames = (
+        collection(cut(LEFT, 40)).astype({"s": "category"}),
+        collection([right]).astype({name: "category"}),
+    )
+    terms = {"left_on": "s", "right_on": name, "how": "outer"}
+    got = faro.dask.merge(*frames, npartitions=5, **terms)
+    assert {one["s"].dtype.name for one in [got._meta, *partitions(got)]} == {"category"}
+    as_text = got.compute().astype({"s": "str", name: "str"})
+    assert_same_rows(as_text, LEFT.merge(right, **terms), ["l", "r"])
+
+
+def test_a_merge_leaves_other_columns_alone(client):
+    left = pd.concat([LEFT, LEFT["s"].astype("category").rename(0)], axis=1)
+    left = left.astype({"s": "category"})
+    right = RIGHT.astype({"s": "category"}).assign(l=0.5)
+    check_merge(left, right, on="k", suffixes=(None, "_right"))
+
+
+def test_a_merge_keeps_repeated_names_in_order_where_a_side_is_empty(client):
+    left = LEFT[:2].set_axis(["k", "x", "l", "x"], axis=1)
+    got = faro.dask.merge(left, RIGHT, on="k", how="right", npartitions=5)
+    for one in partitions(got):
+        assert list(one.columns) == ["k", "x", "l", "x", "s", "r", "v"]
 
 
 @pytest.mark.parametrize("how", HOWS)

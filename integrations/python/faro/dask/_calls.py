@@ -1,14 +1,12 @@
 """The public calls: what their arguments mean, and what their results look like."""
 
-import functools
 import uuid
 from collections.abc import Hashable
 from typing import Any
 
 import dask.dataframe as dd
 import pandas as pd
-from dask.dataframe.multi import merge_chunk
-from dask.dataframe.utils import make_meta, meta_nonempty
+from dask.dataframe.utils import make_meta
 from dask.utils import format_bytes
 from distributed import Client
 
@@ -16,7 +14,8 @@ from faro._arguments import integer
 from faro._errors import InvalidArgument, Unsupported
 from faro.dask._cluster import Cluster
 from faro.dask._frames import Side
-from faro.dask._placement import Everywhere, Keys, Whole, for_merge, for_shuffle, levels_of
+from faro.dask._merge import Merge
+from faro.dask._placement import Everywhere, Keys, Whole, for_merge, for_shuffle
 from faro.dask._worker import Job
 
 _HOWS = ("inner", "left", "right", "outer", "leftsemi", "left_anti", "right_anti", "cross")
@@ -160,22 +159,8 @@ def _only_keys(right: Any, keys: Keys, left_keys: Keys) -> tuple[Any, Keys]:
 
 
 def _join(left: Any, right: Any, sides: list[Side], count: int, terms: dict[str, Any]) -> Any:
-    how = "left" if terms["how"] == "leftsemi" else terms["how"]
-    samples = [_sample(side.meta) for side in sides]
-    meta = make_meta(samples[0].merge(samples[1], **{**terms, "how": how}))
-    finish = functools.partial(merge_chunk, result_meta=meta, **terms)
-    return Cluster().run("faro-merge", [left, right], Job(sides, count, finish), meta)
-
-
-def _sample(meta: pd.DataFrame) -> pd.DataFrame:
-    """Dask makes up strings for objects, and pandas would refuse to match those with numbers."""
-    sample = meta_nonempty(meta)
-    for position, dtype in enumerate(sample.dtypes):
-        if pd.api.types.is_object_dtype(dtype):
-            sample.isetitem(position, pd.Series(None, sample.index, dtype=object))
-    if any(pd.api.types.is_object_dtype(level) for level in levels_of(sample.index)):
-        sample = sample.iloc[:0]
-    return sample
+    finish = Merge(sides[0].meta, sides[1].meta, terms)
+    return Cluster().run("faro-merge", [left, right], Job(sides, count, finish), finish.meta)
 
 
 def _unchanged(partition: pd.DataFrame) -> pd.DataFrame:
