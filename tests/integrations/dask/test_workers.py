@@ -207,23 +207,24 @@ def test_a_client_that_dies_frees_the_workers(workers, cluster, tmp_path):
     gate = distributed.Event()
     busy = min(client.nthreads())
     program = f"""
-        import dask, dask.dataframe as dd, distributed, faro.dask, pandas as pd, time
+        import dask, dask.dataframe as dd, distributed, faro.dask, pandas as pd
         dask.config.set({{"distributed.scheduler.locks.lease-timeout": "inf"}})
         client = distributed.Client({cluster.scheduler_address!r})
         frame = dd.from_pandas(pd.DataFrame({{"k": range(9)}}), 2).persist()
         distributed.wait(frame)
-        name = {gate.name!r}
-        blocker = client.submit(lambda: distributed.Event(name).wait(), workers=[{busy!r}])
-        while not client.call_stack(blocker):
-            time.sleep(0.01)
+        began, gate = distributed.Event(), distributed.Event({gate.name!r})
+        blocker = client.submit(lambda: (began.set(), gate.wait()), workers=[{busy!r}])
+        began.wait()
         faro.dask.shuffle(frame, "k")
     """
-    with started(python(program)):
-        eventually(lambda: str(client.processing()).count("-exchange") == 2)
-    gate.set()
+    try:
+        with started(python(program)):
+            eventually(lambda: str(client.processing()).count("-exchange") == 2)
+    finally:
+        gate.set()
+        # Sooner than its lease would run out.
+        cluster.scheduler.extensions["semaphores"].leases["faro"].clear()
     assert_nothing_is_left(client)
-    # Sooner than its lease would run out.
-    cluster.scheduler.extensions["semaphores"].leases["faro"].clear()
     check_shuffle()
 
 
