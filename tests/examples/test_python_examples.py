@@ -40,6 +40,13 @@ def test_tpch_equals_duckdb(tpch, query, ranks, monkeypatch):
     assert check.difference(outcome.stdout, wanted) is None
 
 
+def test_the_check_as_a_command(tpch):
+    command = [sys.executable, EXAMPLES / "tpch/check.py", "17", tpch]
+    right = f"avg_yearly\n{check.expected(17, tpch)[1][0]}\n"
+    for answer, status in {right: 0, "avg_yearly\n1\n": 1}.items():
+        assert subprocess.run(command, input=answer.encode(), timeout=DEADLINE).returncode == status
+
+
 def test_the_check_sees_differences():
     wanted = [("a", "b"), ("x", 1.5)]
     assert check.difference("a,b\nx,1.50\n", wanted) is None

@@ -37,6 +37,10 @@ def integers(name: str, values: Any, most: int = INT_MAX) -> list[int]:
     ]
 
 
+def partition_id(partition: int) -> int:
+    return integer("partition", partition, 0, SIZE_MAX)
+
+
 def byte_count(name: str, size: int | float | str) -> int:
     """Reads a size as the settings do: "256m" and "256MiB" are binary, "1.5 GB" is decimal."""
     pattern = r"\s*((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*(?:([kmgtp])(i|ib|b)?|b|bytes)?\s*"
@@ -49,7 +53,8 @@ def byte_count(name: str, size: int | float | str) -> int:
 
 
 def shuffle_terms(
-    partitions: int,
+    size: int,
+    partitions: int | None,
     memory_limit: int | str | None,
     spill_dir: Directory | Iterable[Directory] | None,
     owners: Integers | None,
@@ -64,7 +69,7 @@ def shuffle_terms(
         raise InvalidArgument(f"spill_dir is {spill_dir!r}, but must be a path or paths") from None
     if b"\0" in paths:
         raise InvalidArgument(f"spill_dir is {spill_dir!r}, but a path cannot hold a null byte")
-    partitions = integer("partitions", partitions, 0, SIZE_MAX)
+    partitions = size if partitions is None else integer("partitions", partitions, 0, SIZE_MAX)
     ranks = [] if owners is None else integers("owners", owners)
     if owners is not None and not ranks:
         raise InvalidArgument(f"owners is empty, but there are {partitions} partitions")

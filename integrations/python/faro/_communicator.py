@@ -12,7 +12,7 @@ import numpy.typing as npt
 from faro import _core
 from faro._arguments import INT_MAX, SIZE_MAX, Integers, byte_count, integer, integers
 from faro._arrays import Host
-from faro._errors import InvalidArgument
+from faro._errors import InvalidArgument, printable
 from faro._gpu import Gpu, is_on_gpu, stream_handle
 from faro._member import Member
 from faro._signatures import Shape, signature
@@ -218,6 +218,10 @@ class Communicator(Member):
             self._native.subgroup(integers("ranks", ranks), integer("tag", tag, -INT_MAX - 1))
         )
 
+    def abort(self, reason: object) -> None:
+        """Makes every rank's current or next call raise `Aborted`, with this reason. Any thread."""
+        self._native.abort(printable(reason))
+
     def shrink(self) -> "Communicator":
         """After an error, every surviving rank calls this, and gets a communicator of them all."""
         return Communicator(self._native.shrink())
@@ -292,6 +296,13 @@ class Communicator(Member):
         tag = signature("the counts of a GPU array's rows", ())
         self._native.alltoall(told, coming, coming.itemsize, tag, None)
         return int(coming.sum())
+
+
+def together(comm: Communicator, check: Callable[[], _R]) -> _R:
+    """Runs `check` on the arguments of a collective, and fails the group if it raises."""
+    if not isinstance(comm, Communicator):
+        raise InvalidArgument(f"comm is {comm!r}, but must be a faro.Communicator")
+    return collective(lambda _: check())(comm)
 
 
 def _places(memory: _Memory[_A], send: _A, shape: tuple[int, ...], out: Any) -> tuple[_A, _A]:

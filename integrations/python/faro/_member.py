@@ -9,7 +9,7 @@ import weakref
 from types import TracebackType
 from typing import Protocol, TypeVar
 
-from faro._errors import Error, printable, summary
+from faro._errors import Error, summary
 
 _Self = TypeVar("_Self", bound="Member")
 
@@ -25,14 +25,11 @@ class Member:
 
     _native: _Core
 
-    def __init__(self) -> None:
-        self._caller: threading.Thread | None = None
+    def __init__(self, caller: threading.Thread | None = None) -> None:
+        # The thread that used it last, whose uncaught exception fails it.
+        self._caller = caller
         _watch_for_uncaught_exceptions()
         _members[id(self)] = self
-
-    def abort(self, reason: object) -> None:
-        """Makes every rank's current or next call raise `Aborted`, with this reason. Any thread."""
-        self._native.abort(printable(reason))
 
     def statistics(self) -> dict[str, int]:
         """This rank's counts of calls and bytes. Any thread."""

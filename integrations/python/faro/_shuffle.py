@@ -1,24 +1,15 @@
 """Sending records to the ranks that own their partitions."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 from faro import _core
-from faro._arguments import SIZE_MAX, Directory, Integers, integer, shuffle_terms
+from faro._arguments import SIZE_MAX, Directory, Integers, partition_id, shuffle_terms
 from faro._arrays import readable
-from faro._communicator import Communicator, collective
-from faro._errors import InvalidArgument
+from faro._communicator import Communicator, together
+from faro._errors import InvalidArgument, printable
 from faro._member import Member
-
-_R = TypeVar("_R")
-
-
-def together(comm: Communicator, start: Callable[[], _R]) -> _R:
-    """Runs `start`, which checks a collective's arguments, and fails the group if it raises."""
-    if not isinstance(comm, Communicator):
-        raise InvalidArgument(f"comm is {comm!r}, but must be a faro.Communicator")
-    return collective(lambda _: start())(comm)
 
 
 class Shuffle(Member):
@@ -48,14 +39,10 @@ class Shuffle(Member):
         owners: Integers | None = None,
     ) -> None:
         terms = together(
-            comm,
-            lambda: shuffle_terms(
-                comm.size if partitions is None else partitions, memory_limit, spill_dir, owners
-            ),
+            comm, lambda: shuffle_terms(comm.size, partitions, memory_limit, spill_dir, owners)
         )
         self._native = _core.start_shuffle(comm._native, *terms)
-        super().__init__()
-        self._caller = threading.current_thread()
+        super().__init__(threading.current_thread())
 
     def insert(self, partition: int, data: Any) -> None:
         """Copies one record: bytes, or an array's bytes. May wait for other ranks to make room."""
@@ -71,6 +58,10 @@ class Shuffle(Member):
         """Ends this rank's inserts, and returns when every rank's records for it have arrived."""
         self._native.finish()
 
+    def abort(self, reason: object) -> None:
+        """Fails an unfinished shuffle on every rank, with this reason. Any thread."""
+        self._native.abort(printable(reason))
+
     def local_partitions(self) -> list[int]:
         """The partitions that this rank owns, ascending."""
         return self._native.local_partitions()
@@ -83,7 +74,3 @@ class Shuffle(Member):
     def release(self, partition: int) -> None:
         """Gives up a local partition. Until then it can be read again."""
         self._native.release(partition_id(partition))
-
-
-def partition_id(partition: int) -> int:
-    return integer("partition", partition, 0, SIZE_MAX)

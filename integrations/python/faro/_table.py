@@ -6,12 +6,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Protocol
 
 from faro import _core
-from faro._arguments import Directory, Integers, shuffle_terms
-from faro._communicator import Communicator
+from faro._arguments import Directory, Integers, partition_id, shuffle_terms
+from faro._communicator import Communicator, together
 from faro._errors import Error, InvalidArgument, printable
 from faro._member import Member
 from faro._progress import progress_bar
-from faro._shuffle import partition_id, together
 
 
 class ArrowStream(Protocol):
@@ -81,7 +80,7 @@ class ShuffledTable(Table, Member):
 
     def __init__(self, core: _core.TableShuffle) -> None:
         self._native = core
-        Member.__init__(self)
+        Member.__init__(self, threading.current_thread())
 
     def _rows(self) -> _core.Table:
         return self._native.read_all()
@@ -92,6 +91,7 @@ class ShuffledTable(Table, Member):
 
     def __len__(self) -> int:
         """The number of this rank's partitions."""
+        # Polars reads an iterable that has no length as rows, and not as an Arrow stream.
         return len(self._native.local_partitions())
 
     def partition(self, id: int) -> Partition:
@@ -99,6 +99,10 @@ class ShuffledTable(Table, Member):
         partition = Partition(self._native, partition_id(id))
         partition._rows()
         return partition
+
+    def close(self) -> None:
+        """Releases every partition, as the end of a `with` block does."""
+        self._native.close()
 
 
 def shuffle_table(
@@ -135,16 +139,14 @@ def shuffle_table(
         if partition_column is not None:
             _column_name("partition_column", partition_column)
         keys = by if isinstance(by, Iterable) and not isinstance(by, str) else [by]
-        count = comm.size if partitions is None else partitions
         return (
             [] if by is None else [_column_name("by", key) for key in keys],
-            shuffle_terms(count, memory_limit, spill_dir, owners),
+            shuffle_terms(comm.size, partitions, memory_limit, spill_dir, owners),
         )
 
     keys, terms = together(comm, check)
     core = _core.start_table_shuffle(comm._native, keys, partition_column, *terms)
     result = ShuffledTable(core)
-    result._caller = threading.current_thread()
     with contextlib.ExitStack() as on_error, _heeding_interrupts(comm):
         on_error.push(result)
         shown = progress and comm.rank == 0
