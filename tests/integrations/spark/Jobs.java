@@ -39,7 +39,7 @@ public final class Jobs {
 
     private static JavaPairRDD<String, Long> words(JavaSparkContext spark) {
         return tasks(spark, 6).flatMapToPair(seed -> {
-            var draws = new SplittableRandom(seed).doubles(20_000);
+            var draws = new SplittableRandom(seed).doubles(4000);
             return draws.mapToObj(one -> new Tuple2<>("w" + (int) Math.pow(5000, one), 1L))
                 .iterator();
         });

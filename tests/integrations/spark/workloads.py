@@ -5,8 +5,13 @@ import os
 import pytest
 from pyspark.sql import functions as F
 
+EVERYTHING = os.environ.get("SPARK_TESTS") == "all"
+
 # These JVMs end before the optimizing compiler would pay.
 QUICK_START = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
+# Verifying Spark's classes slows each start, and matters only with another release of Spark.
+if not EVERYTHING:
+    QUICK_START += " -XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
 
 SETTINGS = {
     "spark.executor.extraJavaOptions": QUICK_START,
@@ -21,7 +26,6 @@ SETTINGS = {
     "spark.sql.adaptive.forceOptimizeSkewedJoin": "true",
 }
 
-EVERYTHING = os.environ.get("SPARK_TESTS") == "all"
 opt_in = pytest.mark.skipif(not EVERYTHING, reason="starts more clusters; set SPARK_TESTS=all")
 
 
