@@ -38,7 +38,7 @@ void Dialer::call(int peer, std::span<const Address> addresses, Duration patienc
     auto& call = calls_[peer];
     call.answer.peer = peer;
     if (addresses.empty()) call.answer.failures = "any address that this host could use";
-    call.deadline = Clock::now() + patience;
+    call.silence = Silence(patience);
     for (const auto& address : addresses) call.attempts.push_back({address});
     keep_time(call);
     if (call.over()) alarm_.ring_by(Clock::now());
@@ -100,12 +100,15 @@ void Dialer::advance(Call& call, std::size_t index) {
 void Dialer::keep_time(Call& call) {
     if (call.answer.socket) return;
     const auto now = Clock::now();
-    if (now >= call.deadline && call.started > 0) {
+    if (call.silence.too_long() && call.started > 0) {
         call.started = call.attempts.size();
         for (auto& attempt : call.attempts) {
             if (!attempt.socket) continue;
-            call.give_up(attempt, Refusal::silent,
-                         attempt.handshake ? "connected, but silent" : "no answer");
+            if (attempt.handshake) {
+                call.give_up(attempt, Refusal::silent, "connected, but silent");
+            } else {
+                call.give_up(attempt, Refusal::unreachable, "no answer");
+            }
         }
         return;
     }
@@ -113,7 +116,7 @@ void Dialer::keep_time(Call& call) {
         call.next_start = now + head_start;
         connect(call, call.started++);
     }
-    alarm_.ring_by(call.deadline);
+    alarm_.ring_by(call.silence.next_look());
     if (call.started < call.attempts.size()) alarm_.ring_by(call.next_start);
 }
 

@@ -4,6 +4,7 @@
 #include "lib/base/address.hpp"
 #include "lib/base/handshake.hpp"
 #include "lib/base/poller.hpp"
+#include "lib/base/silence.hpp"
 
 #include <map>
 
@@ -11,7 +12,7 @@ namespace faro {
 
 /// How a call ended.
 struct Answer {
-    /// In rising order of how much they tell.
+    /// In rising order of how much they tell. `silent` took the connection, and said nothing.
     enum class Refusal { unreachable, silent, foreign, denied };
 
     int peer = 0;
@@ -30,7 +31,8 @@ class Dialer {
 public:
     explicit Dialer(const Credentials& credentials);
 
-    /// One call to a peer at a time. It is answered within `patience`.
+    /// One call to a peer at a time. It is answered within `patience`, not counting time for
+    /// which this process is suspended.
     void call(int peer, std::span<const Address> addresses, Duration patience);
     void hang_up(int peer) { calls_.erase(peer); }
 
@@ -51,7 +53,7 @@ private:
         std::vector<Attempt> attempts;
         std::size_t started = 0;
         Instant next_start;
-        Instant deadline;
+        Silence silence{forever};
         Answer answer;
 
         void give_up(Attempt& attempt, Answer::Refusal refusal, std::string_view why);

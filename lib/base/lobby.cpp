@@ -2,6 +2,7 @@
 
 #include "lib/base/socket.hpp"
 
+#include <fcntl.h>
 #include <sys/resource.h>
 
 #include <algorithm>
@@ -9,7 +10,7 @@
 namespace faro {
 namespace {
 
-constexpr std::uint64_t alarm_token = UINT64_MAX;
+constexpr std::uint64_t wake_token = UINT64_MAX;
 
 /// How long a guest keeps its place in a full lobby. A rank says hello as soon as it is connected,
 /// so silent guests can go quickly: a full kernel queue of them (4,096) clears in about a second.
@@ -35,15 +36,16 @@ Instant Lobby::Guest::safe_until() const {
 }
 
 Lobby::Lobby(std::vector<Descriptor> listeners, const Credentials& credentials)
-    : credentials_(credentials), capacity_(affordable_guests()), alarm_(poller_, alarm_token) {
+    : credentials_(credentials), capacity_(affordable_guests()), alarm_(poller_, wake_token) {
     for (auto& socket : listeners)
         listeners_.emplace_back(poller_, std::move(socket), next_token_++);
+    keep_spare();
 }
 
 std::optional<Arrival> Lobby::step() {
     const auto token = poller_.next();
     if (!token) return std::nullopt;
-    if (*token == alarm_token) {
+    if (*token == wake_token) {
         wake();
         return std::nullopt;
     }
@@ -60,6 +62,7 @@ std::optional<Arrival> Lobby::step() {
         arrival.emplace(guest.socket.release(), guest.handshake);
     }
     guests_.erase(*token);
+    keep_spare();
     for (auto& listener : listeners_) listener.wait_for(EPOLLIN);
     return arrival;
 }
@@ -73,6 +76,10 @@ void Lobby::admit(const Descriptor& listener) {
         if (number != EMFILE && number != ENFILE && number != ENOMEM && number != ENOBUFS) return;
         if (!guests_.empty()) {
             std::ignore = make_room();
+            return;
+        }
+        if (spare_) {
+            spare_ = {};
             return;
         }
         pause_until(Clock::now() + silent_grace);
@@ -115,7 +122,13 @@ void Lobby::wake() {
             return;
         }
         turn_out(guests_.begin());
+        keep_spare();
     }
+}
+
+void Lobby::keep_spare() {
+    if (spare_) return;
+    spare_ = Descriptor::try_open([&] { return fcntl(descriptor(), F_DUPFD_CLOEXEC, 0); });
 }
 
 }  // namespace faro

@@ -58,11 +58,14 @@ private:
     void turn_out(Guests::iterator guest);
     void pause_until(Instant when);
     void wake();
+    void keep_spare();
 
     Credentials credentials_;
     std::size_t capacity_;
     Poller poller_;
     Alarm alarm_;
+    /// Given up for a caller when descriptors have run out, since it may be only a stranger.
+    Descriptor spare_;
     /// Tokens count the listeners from 0, and go on with the guests in order of arrival.
     std::vector<Watched> listeners_;
     Guests guests_;

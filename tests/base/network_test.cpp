@@ -5,6 +5,9 @@
 #include "tests/support/processes.hpp"
 
 #include <fcntl.h>
+#include <sys/resource.h>
+
+#include <thread>
 
 namespace faro::test {
 namespace {
@@ -202,6 +205,35 @@ TEST(Lobby, ARankThatWasTurnedOutCallsAgain) {
     while (poll(&behind_it, 1, 0) == 0) host.step();
     ASSERT_GT(open_descriptors(), before);
     EXPECT_TRUE(await_answer(dialer, [&] { host.step(); }).socket);
+}
+
+TEST(Lobby, BearsStrangersWhenDescriptorsHaveRunOut) {
+    run_processes({.size = 1}, [](Process&) {
+        Host host({random_secret(), {0, 2}});
+        const auto strangers = check_health(host.address, 3);
+        const auto last = connect_to(host.address);
+        send_some(last, as_bytes("GET /"));
+        rlimit lowered{};
+        getrlimit(RLIMIT_NOFILE, &lowered);
+        lowered.rlim_cur = 64;
+        must(setrlimit(RLIMIT_NOFILE, &lowered), "setrlimit");
+        std::vector<Descriptor> hoard;
+        while (auto one = Descriptor::try_open([] { return dup(2); })) {
+            hoard.push_back(std::move(one));
+        }
+        for (pollfd turned_out{last.get(), POLLIN, 0}; poll(&turned_out, 1, 0) == 0;) host.step();
+        EXPECT_FALSE(Descriptor::try_open([] { return dup(2); })) << "the spare was not taken back";
+    });
+}
+
+TEST(Dialer, DoesNotHoldItsOwnPauseAgainstThePeer) {
+    const auto key = random_secret();
+    Host host({key, {0, 2}});
+    Dialer dialer({key, {1, 2}});
+    dialer.call(0, {&host.address, 1}, 400ms);
+    std::this_thread::sleep_for(450ms);
+    const auto answer = await_answer(dialer, [&] { host.step(); });
+    EXPECT_TRUE(answer.socket) << answer.failures;
 }
 
 TEST(Dialer, MovesOnFromAnAddressThatRefusesIsSilentOrIsAnotherJob) {
