@@ -4,6 +4,7 @@
 
 #include <fcntl.h>
 #include <pthread.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <mutex>
@@ -76,8 +77,12 @@ Descriptor Descriptor::open(std::string_view action, const std::function<int()>&
 
 Descriptor::~Descriptor() {
     if (number_ < 0 || generation_ != detail::fork_generation) return;
-    const std::lock_guard lock(registry().mutex);
+    struct stat facts {};
+    const bool is_file = fstat(number_, &facts) == 0 && S_ISREG(facts.st_mode);
+    std::unique_lock lock(registry().mutex);
     registry().owned[static_cast<std::size_t>(number_)] = false;
+    // Freeing a large spill file may take seconds, in which no connection could open or close.
+    if (is_file) lock.unlock();
     close(number_);
 }
 
