@@ -32,19 +32,19 @@ std::vector<std::string> split_list(std::string_view text) {
 }
 
 template <auto Member>
-bool as_text(std::string_view text, Settings& settings) {
+bool set_text(std::string_view text, Settings& settings) {
     settings.*Member = text;
     return true;
 }
 
 template <auto Member, int Least>
-bool as_int(std::string_view text, Settings& settings) {
+bool set_int(std::string_view text, Settings& settings) {
     settings.*Member = parse_int(text);
     return settings.*Member >= Least;
 }
 
 template <auto Member>
-bool as_duration(std::string_view text, Settings& settings) {
+bool set_duration(std::string_view text, Settings& settings) {
     const auto word = lowercase(text);
     const bool endless = word == "none" || word == "never" || word == "off" || word == "inf";
     settings.*Member = endless ? forever : parse_duration(text).value_or(0s);
@@ -52,12 +52,12 @@ bool as_duration(std::string_view text, Settings& settings) {
 }
 
 template <auto Member>
-bool as_bytes(std::string_view text, Settings& settings) {
+bool set_bytes(std::string_view text, Settings& settings) {
     settings.*Member = parse_bytes(text);
     return settings.*Member > 0U;
 }
 
-bool as_transports(std::string_view text, Settings& settings) {
+bool set_transports(std::string_view text, Settings& settings) {
     settings.transports = {};
     const auto names = split_list(lowercase(text));
     for (const auto& name : names) {
@@ -68,12 +68,12 @@ bool as_transports(std::string_view text, Settings& settings) {
     return !names.empty();
 }
 
-bool as_interfaces(std::string_view text, Settings& settings) {
+bool set_interfaces(std::string_view text, Settings& settings) {
     settings.interfaces = split_list(text);
     return !settings.interfaces.empty();
 }
 
-bool as_log_level(std::string_view text, Settings& settings) {
+bool set_log_level(std::string_view text, Settings& settings) {
     constexpr std::array<std::string_view, 5> names{"off", "error", "warn", "info", "debug"};
     const auto word = lowercase(text);
     const auto* found = std::ranges::find(names, word == "warning" ? "warn" : word);
@@ -86,41 +86,41 @@ constexpr std::string_view a_duration = "a time above zero, such as 90s, 250ms o
 
 constexpr std::array table{
     Setting{"FARO_STORE", "", "none", "Address of the store that rank 0 serves, to join by hand",
-            "host:port", as_text<&Settings::store>},
+            "host:port", set_text<&Settings::store>},
     Setting{"FARO_RANK", "", "none", "This process's rank, to join by hand",
-            "a whole number from 0", as_int<&Settings::rank, 0>},
+            "a whole number from 0", set_int<&Settings::rank, 0>},
     Setting{"FARO_SIZE", "", "none", "The number of ranks, to join by hand",
-            "a whole number from 1", as_int<&Settings::size, 1>},
+            "a whole number from 1", set_int<&Settings::size, 1>},
     Setting{"FARO_TOKEN", "", "random, shared through the launcher",
             "The job's secret. Joining by hand on any address but loopback needs one", "text",
-            as_text<&Settings::token>},
+            set_text<&Settings::token>},
     Setting{"FARO_INIT_TIMEOUT", "300s", "", "How long start-up waits for all ranks", a_duration,
-            as_duration<&Settings::init_timeout>},
+            set_duration<&Settings::init_timeout>},
     Setting{"FARO_PEER_TIMEOUT", "60s", "",
             "Silence after which a peer counts as lost. A busy peer is not silent", a_duration,
-            as_duration<&Settings::peer_timeout>},
+            set_duration<&Settings::peer_timeout>},
     Setting{"FARO_TIMEOUT", "none", "", "Deadline for one collective", a_duration,
-            as_duration<&Settings::timeout>},
+            set_duration<&Settings::timeout>},
     Setting{"FARO_LATE_WARNING", "60s", "", "Wait after which a warning names the late ranks",
-            a_duration, as_duration<&Settings::late_warning>},
+            a_duration, set_duration<&Settings::late_warning>},
     Setting{"FARO_TRANSPORTS", "shm,ucx,tcp,nccl", "",
             "Allowed paths. ucx or tcp alone forces that path everywhere",
-            "a list of shm, ucx, tcp and nccl", as_transports},
+            "a list of shm, ucx, tcp and nccl", set_transports},
     Setting{"FARO_INTERFACE", "", "those that reach the peers", "Network interfaces to use",
-            "a list of interface names, such as eth0,eth1", as_interfaces},
+            "a list of interface names, such as eth0,eth1", set_interfaces},
     Setting{"FARO_MEMORY_LIMIT", "", "its share of a quarter of what the cgroup or host allows",
             "Memory for all of a rank's shuffles", "a size above zero, such as 256MiB or 1.5GB",
-            as_bytes<&Settings::memory_limit>},
+            set_bytes<&Settings::memory_limit>},
     Setting{"FARO_DEVICE_MEMORY_LIMIT", "", "its share of a quarter of the GPU's memory",
             "GPU memory for all of a rank's shuffles", "a size above zero, such as 256MiB or 1.5GB",
-            as_bytes<&Settings::device_memory_limit>},
+            set_bytes<&Settings::device_memory_limit>},
     Setting{"FARO_SPILL_DIR", "", "a temporary directory that is on a disk",
             "Where shuffles spill what does not fit", "directories, such as /mnt/a,/mnt/b",
-            as_text<&Settings::spill_directory>},
+            set_text<&Settings::spill_directory>},
     Setting{"FARO_LOG", "warn", "", "What is written to standard error",
-            "off, error, warn, info or debug", as_log_level},
+            "off, error, warn, info or debug", set_log_level},
     Setting{"FARO_TRACE", "", "none", "A file for Perfetto. Each rank adds its number to the name",
-            "a path, such as trace.json", as_text<&Settings::trace>},
+            "a path, such as trace.json", set_text<&Settings::trace>},
 };
 
 std::string option_name(std::string_view variable) {
