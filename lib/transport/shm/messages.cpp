@@ -23,7 +23,8 @@ void drop_front(Bytes& buffer, std::size_t bytes) {
 }
 
 void announce(const Neighbor& neighbor) {
-    neighbor.lobby->has_mail.store(true);
+    // An exchange, so that the reader also acquires what earlier writers of the flag published.
+    neighbor.lobby->has_mail.exchange(true);
     neighbor.lobby->bell.ring(Bell::news);
 }
 
