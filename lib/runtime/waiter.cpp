@@ -8,7 +8,7 @@
 namespace faro {
 namespace {
 
-/// The first comes early, since the hook may be just what the awaited rank is waiting for. Not
+/// The first comes early in a stall, as the hook may be just what the awaited rank waits for. Not
 /// on a shared core, though, where that much time passes in any call and hooks delay other ranks.
 constexpr Duration first_hook = 100us;
 constexpr Duration hook_interval = 1ms;
@@ -53,6 +53,7 @@ void Waiter::wait_until_done() {
     int yields = 0;
     const auto until_hook = patience.spin_time() > 0s ? first_hook : hook_interval;
     auto next_hook = now + (hook ? until_hook : forever);
+    const auto first_hook_by = now + hook_interval;
     if (!vigil_) vigil_.emplace(channel_, now, timeout());
     for (;;) {
         const auto idle = now - idle_since;
@@ -77,6 +78,7 @@ void Waiter::wait_until_done() {
         if (progress == Progress::moved) {
             idle_since = now;
             yields = 0;
+            next_hook = std::max(next_hook, std::min(now + until_hook, first_hook_by));
         }
         if (now >= next_hook) {
             hook();
