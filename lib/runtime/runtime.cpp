@@ -14,6 +14,19 @@ namespace {
 constexpr Duration hasty_goodbye = 2s;
 constexpr Duration longest_goodbye = 30s;
 
+/// False if it stays held, as when exit() is called by a signal handler that interrupted its
+/// holder.
+bool comes_free(std::mutex& mutex, std::atomic<int>& contenders) {
+    constexpr int most_tries = 2000;
+    ++contenders;
+    std::unique_lock lock(mutex, std::defer_lock);
+    for (int tries = 0; tries < most_tries && !lock.try_lock(); ++tries) {
+        std::this_thread::sleep_for(1ms);
+    }
+    --contenders;
+    return lock.owns_lock();
+}
+
 }  // namespace
 
 Runtime::Runtime(Settings settings, Wiring wiring)
@@ -134,6 +147,7 @@ void Runtime::handle(Event& event) {
 }
 
 void Runtime::leave() noexcept {
+    if (!comes_free(mutex_, contenders_)) return;
     trace_->flush();
     watcher_.stop();
     const auto held = access();

@@ -2,10 +2,12 @@
 #include "tests/faults/survival.hpp"
 #include "tests/support/sandbox.hpp"
 
+#include <linux/seccomp.h>
 #include <sched.h>
 #include <spawn.h>
 #include <sys/mount.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <sys/time.h>
 #include <unistd.h>
 
@@ -259,6 +261,18 @@ TEST(ExitHandler, MayStillCommunicate) {
             if (error_of([] { comm->barrier(); })) _exit(1);
         });
         comm = new Communicator(join(self));
+    });
+}
+
+TEST(ExitHandler, DoesNotHangWhenASignalHandlerExitsInTheMiddleOfASend) {
+    run_ranks({.wiring = Wiring::tcp}, [](Communicator& comm, Process& self) {
+        comm.barrier();
+        self.sync();
+        if (comm.rank() == 1) {
+            std::signal(SIGSYS, [](int) { std::exit(0); });
+            filter_system_calls({SYS_sendto, SYS_sendmsg}, SECCOMP_RET_TRAP);
+        }
+        EXPECT_THAT(error_in_barriers(comm), IsLoss(self, 1));
     });
 }
 
