@@ -21,6 +21,9 @@ public:
     /// Every rank's blob, in rank order. Blobs are binary, differ in length, and may be empty.
     [[nodiscard]] virtual std::vector<std::string> allgather(const std::string& mine) = 0;
 
+    /// Between allgathers: throws if start-up is known to have failed. Never blocks.
+    virtual void check() {}
+
 private:
     int rank_;
     int size_;

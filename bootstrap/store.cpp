@@ -1,10 +1,8 @@
 #include "bootstrap/store.hpp"
 
-#include "bootstrap/sleeper.hpp"
-#include "bootstrap/store_server.hpp"
+#include "bootstrap/store_client.hpp"
 #include "lib/base/dialer.hpp"
 #include "lib/base/socket.hpp"
-#include "lib/base/thread.hpp"
 #include "lib/base/units.hpp"
 
 #include <algorithm>
@@ -12,96 +10,11 @@
 namespace faro {
 namespace {
 
-/// How long the store gets to say who is missing, or that it has a rank 0 already.
-constexpr Duration reply_time = 1s;
-
 /// After this long without a store, a rank says what it is waiting for.
 constexpr Duration quiet_time = 10s;
 
 /// The pause between calls to a store that is not there yet doubles up to this.
 constexpr Duration longest_pause = 100ms;
-
-class StoreClient final : public Bootstrap {
-public:
-    StoreClient(std::string name, Descriptor socket, const Identity& self, const Settings& settings)
-        : Bootstrap(self.rank, self.size),
-          name_(std::move(name)),
-          socket_(std::move(socket)),
-          timeout_(settings.init_timeout),
-          sleeper_(settings.on_wait) {}
-
-    ~StoreClient() override {
-        socket_ = {};
-        if (server_.joinable()) server_.join();
-    }
-
-    void host(std::shared_ptr<StoreServer> server) {
-        server_ = start_thread("faro-store", [server = std::move(server)] { server->run(); });
-    }
-
-    std::vector<std::string> allgather(const std::string& mine) override {
-        if (mine.size() > longest_blob) {
-            fail(ErrorCode::invalid_argument,
-                 "the store takes at most {} from a rank, not {} bytes", format_bytes(longest_blob),
-                 mine.size());
-        }
-        put_frame(outgoing_, StoreFrame::Kind::blob, as_bytes(mine));
-        return gather(Clock::now() + timeout_);
-    }
-
-    /// Only the store knows who is missing, so at the deadline this asks it to fail everybody.
-    std::vector<std::string> gather(Instant deadline) {
-        std::vector<std::string> blobs;
-        bool asked = false;
-        while (std::ssize(blobs) < size()) {
-            if (auto frame = parser_.next()) {
-                Reader reader(frame->body);
-                if (frame->kind != StoreFrame::Kind::blob) throw get_error(reader);
-                blobs.push_back(std::move(frame->body));
-            } else if (exchange()) {
-                continue;
-            } else if (Clock::now() < deadline) {
-                sleeper_.wait(socket_.get(), outgoing_.size() > 0 ? POLLIN | POLLOUT : POLLIN,
-                              deadline);
-            } else if (!std::exchange(asked, true)) {
-                put_frame(outgoing_, StoreFrame::Kind::impatience, bytes_of(timeout_.count()));
-                deadline = Clock::now() + reply_time;
-            } else {
-                blame(0, ErrorCode::timeout,
-                      "start-up timed out after {}: rank 0 stopped answering at {}",
-                      format_duration(timeout_), name_);
-            }
-        }
-        return blobs;
-    }
-
-private:
-    /// Says whether anything arrived.
-    bool exchange() {
-        if (outgoing_.size() > 0) sent_ += send_some(socket_, outgoing_.bytes().subspan(sent_));
-        if (sent_ == outgoing_.size()) {
-            outgoing_.clear();
-            sent_ = 0;
-        }
-        std::array<std::byte, 16384> room;
-        const auto count = receive_some(socket_, room);
-        if (!count) {
-            blame(0, ErrorCode::peer_lost,
-                  "rank 0, which serves the store at {}, died during start-up", name_);
-        }
-        parser_.feed(std::span(room).first(*count));
-        return *count > 0;
-    }
-
-    std::string name_;
-    Descriptor socket_;
-    Duration timeout_;
-    Sleeper sleeper_;
-    StoreParser parser_;
-    Writer outgoing_;
-    std::size_t sent_ = 0;
-    std::thread server_;
-};
 
 Credentials credentials_for(int rank, int size, const Settings& settings) {
     if (size < 1 || size > largest_store || rank < 0 || rank >= size) {
@@ -123,11 +36,11 @@ void require_token(std::span<const Address> addresses, std::string_view name,
 }
 
 Answer call_store(std::span<const Address> addresses, const Credentials& credentials,
-                  Duration patience, Sleeper& sleeper) {
+                  Duration patience, StartupWait& wait) {
     Dialer dialer(credentials);
     dialer.call(0, addresses, patience);
     for (;;) {
-        sleeper.wait(dialer.descriptor(), POLLIN, Clock::now() + patience);
+        wait.poll(dialer.descriptor(), POLLIN, Clock::now() + patience);
         if (auto answer = dialer.step()) return std::move(*answer);
     }
 }
@@ -159,13 +72,15 @@ std::unique_ptr<Bootstrap> enter(std::string name, Descriptor socket, const Iden
 std::unique_ptr<Bootstrap> await_store(const HostPort& place, const Credentials& credentials,
                                        const Settings& settings) {
     const auto name = place.text();
-    const auto start = Clock::now();
-    const auto deadline = start + settings.init_timeout;
-    Sleeper sleeper(settings.on_wait);
+    const auto awaited =
+        fmt::format("rank 0 of {} to open the store at {}", credentials.self.size, name);
+    StartupWait wait(settings, credentials.self.rank);
+    wait.warn_within(quiet_time);
     std::vector<Address> addresses;
     std::string obstacle;
     Instant next_lookup;
-    bool warned = false;
+    const auto patience = store_patience(settings.peer_timeout);
+    Duration silent_for{};
     for (Duration pause = 1ms;; pause = std::min(2 * pause, longest_pause)) {
         if (Clock::now() >= next_lookup) {
             addresses = resolve(place, obstacle);
@@ -173,24 +88,27 @@ std::unique_ptr<Bootstrap> await_store(const HostPort& place, const Credentials&
             next_lookup = Clock::now() + 1s;
         }
         if (!addresses.empty()) {
-            const auto patience = std::clamp(deadline - Clock::now(), longest_pause, quiet_time);
-            auto answer = call_store(addresses, credentials, patience, sleeper);
+            const auto left = std::min(wait.deadline() - Clock::now(), patience - silent_for);
+            const auto length = std::clamp(left, longest_pause, quiet_time);
+            auto answer = call_store(addresses, credentials, length, wait);
             check(answer, name, credentials.self);
             if (answer.socket) {
-                return enter(name, std::move(answer.socket), credentials.self, settings, deadline);
+                return enter(name, std::move(answer.socket), credentials.self, settings,
+                             wait.deadline());
             }
             obstacle = "tried " + answer.failures;
+            silent_for = answer.refusal == Answer::Refusal::silent ? silent_for + length : 0s;
         }
-        if (Clock::now() >= deadline) {
-            blame(0, ErrorCode::timeout,
-                  "start-up timed out after {}: rank 0 of {} never opened the store at {}: {}",
-                  format_duration(settings.init_timeout), credentials.self.size, name, obstacle);
+        // A rank 0 that runs answers as soon as it listens.
+        if (silent_for >= patience) {
+            blame(
+                0, ErrorCode::peer_lost,
+                "what listens at {} was silent for {}: a program that is not faro has the store's "
+                "port, or rank 0 is stopped (see FARO_PEER_TIMEOUT)",
+                name, format_duration(patience));
         }
-        if (Clock::now() >= start + quiet_time && !std::exchange(warned, true)) {
-            Log(settings.log, credentials.self.rank)
-                .warn("still waiting for rank 0 to open the store at {}: {}", name, obstacle);
-        }
-        sleeper.sleep_until(std::min(Clock::now() + pause, deadline));
+        wait.expect(fmt::format("{}: {}", awaited, obstacle), 0);
+        wait.sleep(pause);
     }
 }
 
@@ -198,8 +116,8 @@ std::unique_ptr<Bootstrap> await_store(const HostPort& place, const Credentials&
 void report_second_rank_0(const HostPort& place, const Credentials& credentials,
                           const Settings& settings) {
     std::string unknown;
-    Sleeper sleeper(settings.on_wait);
-    auto answer = call_store(resolve(place, unknown), credentials, reply_time, sleeper);
+    StartupWait wait(settings, 0);
+    auto answer = call_store(resolve(place, unknown), credentials, store_reply_time, wait);
     if (!answer.socket) return;
     check(answer, place.text(), credentials.self);
     enter(place.text(), std::move(answer.socket), credentials.self, settings, Clock::now());
@@ -230,7 +148,7 @@ std::unique_ptr<Bootstrap> join_store(std::string_view address, int rank, int si
 std::unique_ptr<Bootstrap> join_store(std::span<const std::string> candidates, int rank, int size,
                                       const Settings& settings) {
     const auto credentials = credentials_for(rank, size, settings);
-    const auto deadline = Clock::now() + settings.init_timeout;
+    StartupWait wait(settings, rank);
     const auto name = join_texts(candidates, " or ");
     std::vector<Address> addresses;
     for (const auto& candidate : candidates) {
@@ -239,17 +157,16 @@ std::unique_ptr<Bootstrap> join_store(std::span<const std::string> candidates, i
                           std::back_inserter(addresses));
     }
     require_token(addresses, name, settings);
-    Sleeper sleeper(settings.on_wait);
     auto answer = call_store(dial_order(addresses, local_interfaces()), credentials,
-                             settings.init_timeout, sleeper);
+                             settings.init_timeout, wait);
     check(answer, name, credentials.self);
     if (!answer.socket) {
-        blame(0, Clock::now() >= deadline ? ErrorCode::timeout : ErrorCode::peer_lost,
+        blame(0, Clock::now() >= wait.deadline() ? ErrorCode::timeout : ErrorCode::peer_lost,
               "rank 0 died during start-up, or rank {} cannot reach its store at {}; check "
               "firewalls and FARO_INTERFACE",
               rank, answer.failures);
     }
-    return enter(name, std::move(answer.socket), credentials.self, settings, deadline);
+    return enter(name, std::move(answer.socket), credentials.self, settings, wait.deadline());
 }
 
 StoreListener::StoreListener(std::string_view address, Settings settings)

@@ -13,7 +13,7 @@
 namespace faro {
 
 /// Returns once all ranks have joined, which they may do in any order. Rank 0 listens at `address`.
-/// Uses the token, init_timeout and on_wait of `settings`; beyond loopback the token is required.
+/// Beyond loopback, the token of `settings` is required.
 [[nodiscard]] std::unique_ptr<Bootstrap> join_store(std::string_view address, int rank, int size,
                                                     const Settings& settings);
 

@@ -23,6 +23,7 @@ StoreServer::StoreServer(std::string name, std::vector<Descriptor> listeners, De
       self_(credentials.self),
       log_(settings.log, 0),
       flush_time_(std::min(settings.init_timeout, settings.peer_timeout)),
+      patience_(store_patience(settings.peer_timeout)),
       lobby_(std::in_place, std::move(listeners), credentials),
       members_(static_cast<std::size_t>(self_.size)) {
     poller_.add(lobby_->descriptor(), lobby_token);
@@ -49,20 +50,45 @@ bool StoreServer::finished() const {
 
 void StoreServer::step() {
     // No event says that a socket has drained.
-    const auto token = poller_.next(failure_ && connected_ > 0 ? Clock::now() + 1ms : deadline_);
+    const auto after_failure = connected_ > 0 ? Clock::now() + 1ms : deadline_;
+    const auto token = poller_.next(failure_ ? after_failure : next_pulse_);
     if (token == lobby_token) {
         if (auto arrival = lobby_ ? lobby_->step() : std::nullopt) greet(std::move(*arrival));
     } else if (token) {
+        members_[*token].silence.restart();
         read(static_cast<int>(*token));
         write(static_cast<int>(*token));
-    } else {
+    } else if (failure_) {
         for (int rank = 0; rank < self_.size; ++rank) write(rank);
     }
+    if (!failure_ && Clock::now() >= next_pulse_) keep_pulse();
     // A rank may leave after its last allgather, which only the others' next one shows it was not.
     if (first_gone_ && !failure_ && (collected_ > 0 || !members_[0].socket)) {
         fail_all({ErrorCode::peer_lost,
                   fmt::format("rank {} died or gave up during start-up", *first_gone_),
                   first_gone_});
+    }
+}
+
+void StoreServer::keep_pulse() {
+    next_pulse_ = Clock::now() + store_pulse;
+    const auto pulse = std::make_shared<Writer>();
+    put_frame(*pulse, StoreFrame::Kind::pulse);
+    for (int rank = 0; rank < self_.size; ++rank) {
+        auto& member = members_[rank];
+        if (!member.socket) continue;
+        // One that has given its part holds nobody up, and keeps quiet.
+        if (member.blob) {
+            member.silence.restart();
+        } else if (member.silence.too_long()) {
+            fail_all(silent_during_startup(rank, patience_));
+            // Its link may never take the news.
+            deadline_ = Clock::now() + time_for_latecomers(ErrorCode::peer_lost);
+            return;
+        }
+        if (!member.outgoing.empty()) continue;
+        member.outgoing.push_back(pulse);
+        write(rank);
     }
 }
 
@@ -104,6 +130,7 @@ void StoreServer::greet(Arrival arrival) {
 void StoreServer::seat(int rank, Descriptor socket) {
     members_[rank].socket = Watched(poller_, std::move(socket), rank);
     members_[rank].joined = true;
+    members_[rank].silence = Silence(patience_);
     ++connected_;
     if (++joined_ == self_.size) lobby_.reset();
     collect(rank, {});
@@ -123,7 +150,7 @@ void StoreServer::read(int rank) {
             if (member.blob) fail_all(timeout_error(waited));
         } else if (frame->kind == StoreFrame::Kind::blob && !member.blob) {
             collect(rank, std::move(frame->body));
-        } else {
+        } else if (frame->kind != StoreFrame::Kind::pulse) {
             fail(ErrorCode::mismatch, "rank {} spoke out of turn", rank);
         }
     }

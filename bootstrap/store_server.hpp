@@ -4,6 +4,7 @@
 #include "bootstrap/store_wire.hpp"
 #include "lib/base/lobby.hpp"
 #include "lib/base/settings.hpp"
+#include "lib/base/silence.hpp"
 
 #include <deque>
 #include <memory>
@@ -25,6 +26,8 @@ private:
     struct Member {
         Watched socket;
         bool joined = false;
+        /// Starts when it is seated.
+        Silence silence{forever};
         StoreParser parser;
         /// Its part of the allgather under way.
         std::optional<std::string> blob;
@@ -33,6 +36,7 @@ private:
     };
 
     void step();
+    void keep_pulse();
     void greet(Arrival arrival);
     void seat(int rank, Descriptor socket);
     void read(int rank);
@@ -48,6 +52,8 @@ private:
     Identity self_;
     Log log_;
     Duration flush_time_;
+    Duration patience_;
+    Instant next_pulse_ = Clock::now() + store_pulse;
     Poller poller_;
     std::optional<Lobby> lobby_;
     std::vector<Member> members_;

@@ -1,5 +1,8 @@
 #include "bootstrap/store_wire.hpp"
 
+#include "lib/base/units.hpp"
+
+#include <algorithm>
 #include <utility>
 
 namespace faro {
@@ -11,6 +14,18 @@ struct Header {
 };
 
 }  // namespace
+
+Duration store_patience(Duration peer_timeout) {
+    return std::max(peer_timeout, 5 * store_pulse);
+}
+
+Error silent_during_startup(int rank, Duration patience) {
+    return {ErrorCode::peer_lost,
+            fmt::format("rank {} was silent for {} during start-up: it is stopped, or the link is "
+                        "down (see FARO_PEER_TIMEOUT)",
+                        rank, format_duration(patience)),
+            rank};
+}
 
 Secret store_key(std::string_view token) {
     return sign({}, Writer().put_text("faro store").put_text(token).bytes());

@@ -1,6 +1,7 @@
 // What the store and its members say to each other after the handshake.
 #pragma once
 
+#include "lib/base/clock.hpp"
 #include "lib/base/secret.hpp"
 
 #include <optional>
@@ -13,6 +14,16 @@ inline constexpr std::size_t longest_blob = std::size_t{16} << 20U;
 /// The most ranks. It keeps a mistyped size from taking all of rank 0's memory.
 inline constexpr int largest_store = 1 << 18;
 
+/// How long the store gets to say who is missing, or that it has a rank 0 already.
+inline constexpr Duration store_reply_time = 1s;
+
+/// How often each end shows that it lives. Fixed, since ranks may differ in FARO_PEER_TIMEOUT.
+inline constexpr Duration store_pulse = 200ms;
+
+/// The silence after which the other end counts as lost: FARO_PEER_TIMEOUT, or a few pulses.
+[[nodiscard]] Duration store_patience(Duration peer_timeout);
+[[nodiscard]] Error silent_during_startup(int rank, Duration patience);
+
 /// The key of the store's handshake.
 [[nodiscard]] Secret store_key(std::string_view token);
 
@@ -22,6 +33,8 @@ struct StoreFrame {
         blob,
         /// To the store: a Duration, which this member has waited in vain. The store fails all.
         impatience,
+        /// Either way: a sign of life, with no body.
+        pulse,
         /// From the store, as its last word: an Error.
         failure,
     };

@@ -4,8 +4,8 @@
 // libfaro links no MPI. It finds the program's by name, and knows the two binary interfaces that
 // nearly all share: Open MPI's, and MPICH's (also Intel MPI, Cray MPICH and MVAPICH).
 #include "bootstrap/launchers/mpi.hpp"
-#include "bootstrap/launchers/conversation.hpp"
 #include "bootstrap/launchers/launcher.hpp"
+#include "bootstrap/startup_wait.hpp"
 #include "lib/base/error.hpp"
 
 #include <dlfcn.h>
@@ -88,10 +88,10 @@ std::unique_ptr<Bootstrap> join_world(Handle world, Handle byte, Settings& setti
         Handle request{};
         call("MPI_Ibcast", static_cast<void*>(buffer.data()), int{longest_invitation}, byte, 0,
              world, &request);
-        LauncherPatience patience(settings, seat.rank);
-        patience.expect("every rank of MPI_COMM_WORLD to call from_environment");
+        StartupWait wait(settings, seat.rank);
+        wait.expect("every rank of MPI_COMM_WORLD to call from_environment");
         std::array<std::uint64_t, 8> status{};
-        for (int done = 0;; patience.sleep(1ms)) {
+        for (int done = 0;; wait.sleep(1ms)) {
             call("MPI_Test", &request, &done, static_cast<void*>(status.data()));
             if (done != 0) return std::string(buffer.data());
         }

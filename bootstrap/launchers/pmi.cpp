@@ -56,15 +56,15 @@ public:
             fail(ErrorCode::unsupported,
                  "the PMI connection cannot be used after a fork, or after a failed start-up");
         }
-        LauncherPatience patience(settings, rank);
-        auto talk = converse(patience);
+        StartupWait wait(settings, rank);
+        auto talk = converse(wait);
         if (space_.empty()) {
             ask(talk, "cmd=init pmi_version=1 pmi_subversion=1", "response_to_init");
             space_ = field(ask(talk, "cmd=get_my_kvsname", "my_kvsname"), "kvsname");
         }
         const auto key = fmt::format("kvsname={} key=faro-{}", space_, rounds_++);
         if (rank == 0) ask(talk, fmt::format("cmd=put {} value={}", key, invitation), "put_result");
-        patience.expect("every rank of the launcher's job to call from_environment");
+        wait.expect("every rank of the launcher's job to call from_environment");
         ask(talk, "cmd=barrier_in", "barrier_out");
         auto value =
             rank == 0 ? invitation : field(ask(talk, "cmd=get " + key, "get_result"), "value");
@@ -76,18 +76,14 @@ public:
     /// answers for that itself.
     void finalize() {
         if (birthplace_.forked() || in_mid_exchange_ || mpi_state() >= MpiState::running) return;
-        Settings brief;
-        brief.init_timeout = 5s;
-        brief.late_warning = forever;
-        LauncherPatience patience(brief, -1);
-        auto talk = converse(patience);
+        StartupWait wait(5s);
+        auto talk = converse(wait);
         ask(talk, "cmd=finalize", "finalize_ack");
     }
 
 private:
-    Conversation converse(LauncherPatience& patience) const {
-        return {
-            socket_, {ErrorCode::system, "the launcher closed PMI_FD during start-up"}, patience};
+    Conversation converse(StartupWait& wait) const {
+        return {socket_, {ErrorCode::system, "the launcher closed PMI_FD during start-up"}, wait};
     }
 
     Birthplace birthplace_;

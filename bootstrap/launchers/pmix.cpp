@@ -1,8 +1,8 @@
 // Start-up under Open MPI's mpirun, `srun --mpi=pmix`, and other launchers that speak PMIx.
-#include "bootstrap/launchers/conversation.hpp"
 #include "bootstrap/launchers/launcher.hpp"
 #include "bootstrap/launchers/mpi.hpp"
 #include "bootstrap/launchers/pmix_module.hpp"
+#include "bootstrap/startup_wait.hpp"
 #include "lib/base/error.hpp"
 #include "lib/base/module.hpp"
 #include "lib/base/thread.hpp"
@@ -47,9 +47,9 @@ std::unique_ptr<Bootstrap> join_with_module(Settings& settings) {
 
     const auto broadcast = [&](std::string invitation) {
         check(pmix.begin_broadcast(invitation));
-        LauncherPatience patience(settings, seat.rank);
-        patience.expect("every rank of the launcher's job to call from_environment");
-        for (bool done = false;; patience.sleep(1ms)) {
+        StartupWait wait(settings, seat.rank);
+        wait.expect("every rank of the launcher's job to call from_environment");
+        for (bool done = false;; wait.sleep(1ms)) {
             check(pmix.test_broadcast(done, invitation));
             if (done) return invitation;
         }

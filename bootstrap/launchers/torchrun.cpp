@@ -4,19 +4,17 @@
 #include "lib/base/socket.hpp"
 #include "lib/base/units.hpp"
 
-#include <poll.h>
-
 namespace faro {
 namespace {
 
 /// How often rank 0 renews its invitation, and so about what torchrun adds to start-up.
 constexpr Duration beat = 20ms;
 
-Descriptor connect_to(const HostPort& place, LauncherPatience& patience) {
+Descriptor connect_to(const HostPort& place, StartupWait& wait) {
     std::string why_not;
     for (const auto& address : resolve(place, why_not)) {
         auto socket = try_connect(address);
-        if (socket) patience.await(socket, POLLOUT);
+        if (socket) wait.await(socket, POLLOUT);
         const int number = socket ? connect_error(socket) : errno;
         if (number == 0) return socket;
         why_not = errno_text(number);
@@ -31,13 +29,13 @@ public:
     /// What read() gives for a key that was never written.
     static constexpr std::string_view nothing = "-";
 
-    AgentKey(const HostPort& place, LauncherPatience& patience)
-        : socket_(connect_to(place, patience)),
+    AgentKey(const HostPort& place, StartupWait& wait)
+        : socket_(connect_to(place, wait)),
           talk_(socket_,
                 {ErrorCode::system, fmt::format("torchrun's store at {} hung up; its agent has "
                                                 "ended, or PyTorch is older than 2.2",
                                                 place.text())},
-                patience),
+                wait),
           key_("/faro/" + environment("TORCHELASTIC_RUN_ID").value_or("")) {
         constexpr std::uint32_t greeting = 0x3C85F7CE;
         talk_.send(Writer().put(Query::validate).put(greeting).blob());
@@ -77,11 +75,11 @@ private:
 /// The agent's store outlives a restart, and agents on different hosts count restarts differently.
 /// So no key can be known to be fresh, but a value that changes is: rank 0 keeps renumbering its
 /// invitation until all have joined.
-std::string await_fresh_value(AgentKey& key, LauncherPatience& patience) {
+std::string await_fresh_value(AgentKey& key, StartupWait& wait) {
     const auto maybe_stale = key.read();
-    patience.expect("rank 0 to call from_environment", 0);
+    wait.expect("rank 0 to call from_environment", 0);
     for (Duration pause = beat / 4;; pause = std::min(pause + 1ms, 10 * beat)) {
-        patience.sleep(pause);
+        wait.sleep(pause);
         const auto value = key.read();
         if (value != maybe_stale && value != AgentKey::nothing) {
             return value.substr(value.find(' ') + 1);
@@ -91,18 +89,14 @@ std::string await_fresh_value(AgentKey& key, LauncherPatience& patience) {
 
 std::unique_ptr<Bootstrap> join_through_agent(const Seat& seat, const HostPort& place,
                                               Settings& settings) {
-    auto lenient = settings;
-    if (seat.rank == 0) {
-        // The store's own timeout names the missing ranks, so it must be the first to run out.
-        lenient.init_timeout += 5s;
-        lenient.late_warning = forever;
-        lenient.on_wait = nullptr;
-    }
-    LauncherPatience patience(lenient, seat.rank);
-    patience.expect("torchrun's store at " + place.text());
-    AgentKey key(place, patience);
+    // On rank 0 the store's own timeout names the missing ranks, so it must be the first to run
+    // out.
+    auto wait =
+        seat.rank == 0 ? StartupWait(settings.init_timeout + 5s) : StartupWait(settings, seat.rank);
+    wait.expect("torchrun's store at " + place.text());
+    AgentKey key(place, wait);
     if (seat.rank != 0) {
-        const auto watch = [&](const std::string&) { return await_fresh_value(key, patience); };
+        const auto watch = [&](const std::string&) { return await_fresh_value(key, wait); };
         return join_by_invitation(seat, {.broadcast = watch, .overheard = true}, settings);
     }
     std::string invitation;

@@ -4,6 +4,7 @@ core_sources += files(
   'dialer.cpp',
   'error.cpp',
   'handshake.cpp',
+  'hatch.cpp',
   'lobby.cpp',
   'log.cpp',
   'module.cpp',

@@ -1,9 +1,9 @@
 #include "lib/blocks/links.hpp"
 
+#include "lib/base/hatch.hpp"
 #include "lib/base/socket.hpp"
 #include "lib/base/units.hpp"
 #include "lib/topology/drivers.hpp"
-#include "lib/transport/shm/hatch.hpp"
 
 #include <algorithm>
 
@@ -32,8 +32,8 @@ std::vector<Interface> places_of(std::span<const Descriptor> listeners) {
 std::shared_ptr<Segment> receive_memory(const Descriptor& hatch) {
     // The fetcher came before it sent its choice, so a caller with nothing to give is a stranger.
     while (const auto socket = try_accept(hatch)) {
-        if (!shm::process_of_same_user(socket)) continue;
-        if (auto file = shm::try_receive_descriptor(socket)) {
+        if (!process_of_same_user(socket)) continue;
+        if (auto file = try_receive_descriptor(socket)) {
             return std::make_shared<Segment>(std::move(file));
         }
         if (errno == EMFILE) break;
@@ -167,7 +167,7 @@ void Links::admit() {
     with(number, [&](Link& link) {
         connect(number, link, std::move(*arrival).welcome());
         const Secret hatch = random_secret();
-        link.hatch = shm::try_open_hatch(hatch);
+        link.hatch = try_open_hatch(hatch);
         Writer offer;
         offer.put(reach_.allowed).put<std::uint8_t>(reach_.has_rdma ? 1 : 0).put(hatch);
         offer.put(settings_.peer_timeout.count()).put(number).put_text(ucx_ ? ucx_->card() : "");
@@ -177,15 +177,15 @@ void Links::admit() {
 
 void Links::choose(int number, Link& link, Reader offer) {
     Reach other{.allowed = offer.get<PathSet>(), .has_rdma = offer.get<std::uint8_t>() != 0};
-    const auto hatch = shm::try_knock(offer.get<Secret>());
+    const auto hatch = try_knock(offer.get<Secret>());
     const auto patience = std::max<Duration>(Duration(offer.get<Duration::rep>()), 1ms);
     const auto known_as = offer.get<int>();
     const auto card = offer.get_text();
-    other.host = hatch && shm::process_of_same_user(hatch) ? reach_.host : reach_.host + 1;
+    other.host = hatch && process_of_same_user(hatch) ? reach_.host : reach_.host + 1;
     other.has_ucx = !card.empty();
     const auto route = choose_route(reach_, other);
     if (!route) fail(ErrorCode::unsupported, "FARO_TRANSPORTS allows no path to it; add tcp");
-    if (route->path == Path::shm && !shm::try_send_descriptor(hatch, memory_.descriptor())) {
+    if (route->path == Path::shm && !try_send_descriptor(hatch, memory_.descriptor())) {
         fail_system("hand shared memory to a local peer");
     }
     log_.info("fetching from {} over {}, because {}", link.name, name_of(route->path),

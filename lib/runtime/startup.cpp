@@ -118,8 +118,8 @@ void Startup::find_hosts() {
     }
     std::vector<Handover> handovers;
     for (const auto& blob : roll_call(bootstrap_, [&](Writer& writer) {
-             wiring_.neighborhood = std::make_unique<shm::Neighborhood>(
-                 door_->answer(lobbies, Clock::now() + settings_.init_timeout));
+             wiring_.neighborhood = std::make_unique<shm::Neighborhood>(door_->answer(
+                 lobbies, Clock::now() + settings_.init_timeout, [&] { bootstrap_.check(); }));
              const auto& found = wiring_.neighborhood->neighbors;
              writer.put(Handover{found.empty() ? rank_ : std::min(rank_, found.begin()->first),
                                  static_cast<int>(found.size()) + 1});

@@ -104,7 +104,7 @@ TEST_F(Store, NamesRank0IfItNeverComes) {
     auto settings = patient();
     settings.init_timeout = 50ms;
     EXPECT_THAT(error_of_joining(1, 2, settings),
-                Is(ErrorCode::timeout, "rank 0 of 2 never opened.*Connection refused", 0));
+                Is(ErrorCode::timeout, "for rank 0 of 2 to open the store.*Connection refused", 0));
 }
 
 TEST_F(Store, NamesARankThatStopsBetweenAllgathers) {
@@ -121,6 +121,24 @@ TEST_F(Store, NamesARankThatStopsBetweenAllgathers) {
                         Is(ErrorCode::timeout, "stopped answering", victim));
         });
     }
+}
+
+TEST_F(Store, WaitsForABusyRankBeyondThePeerTimeout) {
+    run_processes({.size = 3}, [&](Process& self) {
+        auto settings = patient();
+        settings.peer_timeout = 1500ms;
+        const auto store = join(self, settings);
+        if (self.rank() == 2) sleep_for(2s);
+        check_allgather(*store);
+    });
+}
+
+TEST_F(Store, GivesUpOnASilentListenerAfterThePeerTimeout) {
+    const auto listener = try_listen(address_of(address));
+    auto settings = patient();
+    settings.peer_timeout = 1s;
+    EXPECT_THAT(error_of_joining(1, 2, settings),
+                Is(ErrorCode::peer_lost, "silent for 1 s: a program that is not faro", 0));
 }
 
 TEST_F(Store, ReportsADeathWhileRank0IsBusy) {
@@ -231,7 +249,7 @@ TEST_F(Store, NamesTheDescriptorLimitOnEveryRank) {
             while (auto one = Descriptor::try_open([] { return dup(2); })) {
                 hoard.push_back(std::move(one));
             }
-            hoard.resize(hoard.size() - 9);
+            hoard.resize(hoard.size() - 10);
         }
         EXPECT_THAT(error_of_joining(self.rank(), 8),
                     Is(ErrorCode::out_of_resources, "rank 0.*limit of 64 open descriptors", 0));

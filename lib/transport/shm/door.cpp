@@ -1,6 +1,7 @@
 #include "lib/transport/shm/door.hpp"
 
-#include "lib/transport/shm/hatch.hpp"
+#include "lib/base/hatch.hpp"
+#include "lib/base/socket.hpp"
 
 #include <poll.h>
 #include <sys/socket.h>
@@ -47,8 +48,10 @@ void send_descriptor(int peer, const Descriptor& socket, int descriptor) {
     fail_system("hand shared memory to a local rank");
 }
 
-Descriptor receive_descriptor(int peer, const Descriptor& socket, Instant deadline) {
+Descriptor receive_descriptor(int peer, const Descriptor& socket, Instant deadline,
+                              const std::function<void()>& check) {
     for (pollfd ready{socket.get(), POLLIN, 0}; poll(&ready, 1, 100) <= 0;) {
+        check();
         if (Clock::now() < deadline) continue;
         blame(peer, ErrorCode::timeout, "start-up timed out: rank {} never handed over its memory",
               peer);
@@ -110,9 +113,7 @@ void Door::admit(int rank, Descriptor socket, Neighborhood& found) const {
 }
 
 void Door::accept_all(Descriptor listener, Neighborhood& found) const {
-    while (auto socket = Descriptor::try_open([&] {
-               return accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
-           })) {
+    while (auto socket = try_accept(listener)) {
         // Every rank has knocked and spoken by now, so a silent caller is a stranger.
         Secret name{};
         if (recv(socket.get(), name.data(), name.size(), 0) != sizeof name) continue;
@@ -124,7 +125,8 @@ void Door::accept_all(Descriptor listener, Neighborhood& found) const {
     if (errno == EMFILE || errno == ENFILE) fail_system("accept a local rank");
 }
 
-Neighborhood Door::answer(std::span<const std::uint64_t> lobbies, Instant deadline) {
+Neighborhood Door::answer(std::span<const std::uint64_t> lobbies, Instant deadline,
+                          const std::function<void()>& check) {
     auto found = std::move(found_);
     accept_all(std::move(listener_), found);
     const auto own = static_cast<std::size_t>(
@@ -136,8 +138,8 @@ Neighborhood Door::answer(std::span<const std::uint64_t> lobbies, Instant deadli
         auto& neighbor = found.neighbors[rank];
         if (neighbor.socket) {
             send_descriptor(rank, neighbor.socket, heap_->segment()->descriptor());
-            neighbor.segment =
-                std::make_shared<Segment>(receive_descriptor(rank, neighbor.socket, deadline));
+            neighbor.segment = std::make_shared<Segment>(
+                receive_descriptor(rank, neighbor.socket, deadline, check));
         }
         neighbor.lobby = reinterpret_cast<Lobby*>(
             neighbor.segment->at(lobbies[rank], Lobby::bytes_for(candidates_.size())));

@@ -36,8 +36,10 @@ public:
     [[nodiscard]] std::uint64_t knock(std::vector<Candidate> candidates);
 
     /// `lobbies` has what knock() returned on each rank of the job. If this throws, the sockets
-    /// close, so that no peer is left waiting on one.
-    [[nodiscard]] Neighborhood answer(std::span<const std::uint64_t> lobbies, Instant deadline);
+    /// close, so that no peer is left waiting on one. `check` runs now and then while a peer is
+    /// late, and ends the wait by throwing.
+    [[nodiscard]] Neighborhood answer(std::span<const std::uint64_t> lobbies, Instant deadline,
+                                      const std::function<void()>& check);
 
 private:
     void accept_all(Descriptor listener, Neighborhood& found) const;

@@ -1,7 +1,6 @@
 core_sources += files(
   'bell.cpp',
   'door.cpp',
-  'hatch.cpp',
   'mesh.cpp',
   'messages.cpp',
   'neighbor.cpp',

@@ -1,4 +1,4 @@
-#include "lib/transport/shm/hatch.hpp"
+#include "lib/base/hatch.hpp"
 
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -6,7 +6,7 @@
 
 #include <cstring>
 
-namespace faro::shm {
+namespace faro {
 namespace {
 
 /// Calls bind or connect with a name in the abstract namespace, which leaves no file behind.
@@ -20,13 +20,13 @@ bool with_address(Call call, const Descriptor& socket, const Secret& name) {
 }
 
 Descriptor open_socket() {
-    return Descriptor::open("open a socket to a local rank", [] {
+    return Descriptor::open("open a Unix socket", [] {
         return socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     });
 }
 
 /// One byte, with room for a descriptor.
-struct Parcel {
+struct Carrier {
     char byte = 0;
     iovec data{&byte, 1};
     alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
@@ -59,22 +59,22 @@ std::optional<pid_t> process_of_same_user(const Descriptor& socket) {
 }
 
 bool try_send_descriptor(const Descriptor& socket, int descriptor) {
-    Parcel parcel;
-    auto* rights = CMSG_FIRSTHDR(&parcel.header);
+    Carrier carrier;
+    auto* rights = CMSG_FIRSTHDR(&carrier.header);
     *rights = {CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
     std::memcpy(CMSG_DATA(rights), &descriptor, sizeof descriptor);
-    if (sendmsg(socket.get(), &parcel.header, MSG_NOSIGNAL) == 1) return true;
+    if (sendmsg(socket.get(), &carrier.header, MSG_NOSIGNAL) == 1) return true;
     if (errno == ETOOMANYREFS) errno = EMFILE;
     return false;
 }
 
 Descriptor try_receive_descriptor(const Descriptor& socket) {
     return Descriptor::try_open([&] {
-        Parcel parcel;
+        Carrier carrier;
         int received = -1;
-        if (recvmsg(socket.get(), &parcel.header, MSG_CMSG_CLOEXEC) != 1) {
+        if (recvmsg(socket.get(), &carrier.header, MSG_CMSG_CLOEXEC) != 1) {
             errno = ECONNRESET;
-        } else if (const auto* rights = CMSG_FIRSTHDR(&parcel.header)) {
+        } else if (const auto* rights = CMSG_FIRSTHDR(&carrier.header)) {
             std::memcpy(&received, CMSG_DATA(rights), sizeof received);
         } else {
             errno = EMFILE;  // The kernel drops a descriptor that it has no number for.
@@ -83,4 +83,4 @@ Descriptor try_receive_descriptor(const Descriptor& socket) {
     });
 }
 
-}  // namespace faro::shm
+}  // namespace faro

@@ -1,4 +1,4 @@
-// Unix sockets that pass a descriptor between two processes of one user. No call blocks.
+// Unix sockets between two processes of one user, which can pass a descriptor. No call blocks.
 #pragma once
 
 #include "lib/base/descriptor.hpp"
@@ -8,7 +8,7 @@
 
 #include <optional>
 
-namespace faro::shm {
+namespace faro {
 
 /// Listens at, or connects to, a name that leaves no file behind and that only this network
 /// namespace sees. Empty, with errno set, if that fails. Throws if descriptors have run out.
@@ -25,4 +25,4 @@ namespace faro::shm {
 /// Empty, with errno set, if none is there: ECONNRESET, or EMFILE if we had no room for it.
 [[nodiscard]] Descriptor try_receive_descriptor(const Descriptor& socket);
 
-}  // namespace faro::shm
+}  // namespace faro

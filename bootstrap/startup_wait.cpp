@@ -1,0 +1,62 @@
+#include "bootstrap/startup_wait.hpp"
+
+#include "lib/base/error.hpp"
+#include "lib/base/poller.hpp"
+#include "lib/base/units.hpp"
+
+#include <algorithm>
+
+namespace faro {
+namespace {
+
+constexpr Duration startup_hook_interval = 1ms;
+
+}  // namespace
+
+StartupWait::StartupWait(const Settings& settings, int rank)
+    : limit_(settings.init_timeout),
+      hook_(settings.on_wait),
+      hook_due_(hook_ ? Clock::now() + startup_hook_interval : Instant::max()),
+      log_(settings.log, rank),
+      warning_due_(Clock::now() + settings.late_warning) {}
+
+void StartupWait::warn_within(Duration delay) {
+    warning_due_ = std::min(warning_due_, Clock::now() + delay);
+}
+
+void StartupWait::await(const Descriptor& socket, short events) {
+    while (!poll_or_give_up(socket.get(), events, deadline_)) continue;
+}
+
+void StartupWait::sleep(Duration pause) {
+    const auto until = Clock::now() + pause;
+    do {
+        poll_or_give_up(-1, 0, until);
+    } while (Clock::now() < until);
+}
+
+bool StartupWait::poll(int descriptor, short events, Instant until) {
+    if (const auto now = Clock::now(); now >= hook_due_) {
+        hook_due_ = now + startup_hook_interval;
+        hook_();
+    }
+    pollfd entry{descriptor, events, 0};
+    return ::poll(&entry, 1, milliseconds_until(std::min(until, hook_due_))) > 0;
+}
+
+bool StartupWait::poll_or_give_up(int descriptor, short events, Instant until) {
+    const auto now = Clock::now();
+    if (now >= deadline_) {
+        throw Error(ErrorCode::timeout,
+                    fmt::format("start-up timed out after {}, waiting for {}",
+                                format_duration(limit_), what_),
+                    peer_);
+    }
+    if (now >= warning_due_) {
+        log_.warn("start-up is still waiting for {}", what_);
+        warning_due_ = Instant::max();
+    }
+    return poll(descriptor, events, std::min({until, deadline_, warning_due_}));
+}
+
+}  // namespace faro

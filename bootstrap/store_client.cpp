@@ -1,0 +1,123 @@
+#include "bootstrap/store_client.hpp"
+
+#include "lib/base/socket.hpp"
+#include "lib/base/thread.hpp"
+#include "lib/base/units.hpp"
+
+namespace faro {
+
+StoreClient::StoreClient(std::string name, Descriptor socket, const Identity& self,
+                         const Settings& settings)
+    : Bootstrap(self.rank, self.size),
+      name_(std::move(name)),
+      socket_(std::move(socket)),
+      timeout_(settings.init_timeout),
+      patience_(store_patience(settings.peer_timeout)),
+      wait_(settings, self.rank),
+      pulse_(start_thread("faro-pulse", [this] { keep_pulse(); })) {}
+
+StoreClient::~StoreClient() {
+    {
+        const std::lock_guard lock(mutex_);
+        leaving_ = true;
+    }
+    left_.notify_one();
+    pulse_.join();
+    socket_ = {};
+    if (server_.joinable()) server_.join();
+}
+
+void StoreClient::host(std::shared_ptr<StoreServer> server) {
+    server_ = start_thread("faro-store", [server = std::move(server)] { server->run(); });
+}
+
+std::vector<std::string> StoreClient::allgather(const std::string& mine) {
+    if (mine.size() > longest_blob) {
+        fail(ErrorCode::invalid_argument, "the store takes at most {} from a rank, not {} bytes",
+             format_bytes(longest_blob), mine.size());
+    }
+    post(StoreFrame::Kind::blob, as_bytes(mine));
+    return gather(Clock::now() + timeout_);
+}
+
+std::vector<std::string> StoreClient::gather(Instant deadline) {
+    std::vector<std::string> blobs;
+    bool asked = false;
+    while (std::ssize(blobs) < size()) {
+        waiting_ = true;
+        const bool flushed = flush();
+        if (auto blob = next_blob()) {
+            blobs.push_back(std::move(*blob));
+        } else if (const auto now = Clock::now(); now < deadline) {
+            wait_.poll(socket_.get(), flushed ? POLLIN : POLLIN | POLLOUT,
+                       std::min(deadline, now + store_pulse / 2));
+        } else if (!std::exchange(asked, true)) {
+            // Only the store knows who is missing, so this asks it to fail everybody.
+            post(StoreFrame::Kind::impatience, bytes_of(timeout_.count()));
+            deadline = now + store_reply_time;
+        } else {
+            blame(0, ErrorCode::timeout,
+                  "start-up timed out after {}: rank 0 stopped answering at {}",
+                  format_duration(timeout_), name_);
+        }
+    }
+    return blobs;
+}
+
+std::optional<std::string> StoreClient::next_blob() {
+    while (!failure_) {
+        auto frame = parser_.next();
+        if (!frame) {
+            if (receive()) continue;
+            if (!silence_.too_long()) return std::nullopt;
+            failure_ = silent_during_startup(0, patience_);
+        } else if (frame->kind == StoreFrame::Kind::blob) {
+            return std::move(frame->body);
+        } else if (frame->kind != StoreFrame::Kind::pulse) {
+            Reader reader(frame->body);
+            failure_ = get_error(reader);
+        }
+    }
+    throw Error(*failure_);
+}
+
+bool StoreClient::receive() {
+    std::array<std::byte, 16384> room;
+    const auto count = receive_some(socket_, room);
+    if (!count) {
+        blame(0, ErrorCode::peer_lost, "rank 0, which serves the store at {}, died during start-up",
+              name_);
+    }
+    if (*count == 0) return false;
+    parser_.feed(std::span(room).first(*count));
+    silence_.restart();
+    return true;
+}
+
+void StoreClient::post(StoreFrame::Kind kind, ByteView body) {
+    const std::lock_guard lock(mutex_);
+    put_frame(outgoing_, kind, body);
+}
+
+bool StoreClient::flush() {
+    const std::lock_guard lock(mutex_);
+    if (outgoing_.size() > 0) sent_ += send_some(socket_, outgoing_.bytes().subspan(sent_));
+    if (sent_ < outgoing_.size()) return false;
+    outgoing_.clear();
+    sent_ = 0;
+    return true;
+}
+
+void StoreClient::keep_pulse() {
+    const auto leaves_within_a_pulse = [this] {
+        std::unique_lock lock(mutex_);
+        return left_.wait_for(lock, store_pulse, [this] { return leaving_; });
+    };
+    while (!leaves_within_a_pulse()) {
+        if (waiting_.exchange(false) || !flush()) continue;
+        post(StoreFrame::Kind::pulse);
+        flush();
+    }
+}
+
+}  // namespace faro

@@ -1,0 +1,62 @@
+// A rank's connection to the store, once it has passed the handshake.
+#pragma once
+
+#include "bootstrap/bootstrap.hpp"
+#include "bootstrap/startup_wait.hpp"
+#include "bootstrap/store_server.hpp"
+
+#include <condition_variable>
+#include <mutex>
+#include <thread>
+
+namespace faro {
+
+/// While the caller is away, as in loading UCX, a thread tells the store that this rank lives.
+class StoreClient final : public Bootstrap {
+public:
+    StoreClient(std::string name, Descriptor socket, const Identity& self,
+                const Settings& settings);
+    ~StoreClient() override;
+
+    /// On rank 0: runs the store for as long as this lasts.
+    void host(std::shared_ptr<StoreServer> server);
+
+    /// Waits for every rank's part of the allgather under way. Joining is the first.
+    std::vector<std::string> gather(Instant deadline);
+
+    std::vector<std::string> allgather(const std::string& mine) override;
+    void check() override { std::ignore = next_blob(); }
+
+private:
+    /// Empty if none has come. Throws if start-up has failed.
+    [[nodiscard]] std::optional<std::string> next_blob();
+    /// Says whether anything arrived.
+    [[nodiscard]] bool receive();
+    void post(StoreFrame::Kind kind, ByteView body = {});
+    /// Says whether everything has left.
+    bool flush();
+    void keep_pulse();
+
+    std::string name_;
+    Descriptor socket_;
+    Duration timeout_;
+    Duration patience_;
+    Silence silence_{patience_};
+    StartupWait wait_;
+    StoreParser parser_;
+    std::optional<Error> failure_;
+
+    /// Set by gather() and cleared by the pulse. A rank that waits sends nothing: bytes that reach
+    /// a store which has just closed would reset the connection, and could cost it the last result.
+    std::atomic<bool> waiting_ = false;
+    /// Covers the next three.
+    std::mutex mutex_;
+    Writer outgoing_;
+    std::size_t sent_ = 0;
+    bool leaving_ = false;
+    std::condition_variable left_;
+    std::thread pulse_;
+    std::thread server_;
+};
+
+}  // namespace faro
