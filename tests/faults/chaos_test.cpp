@@ -3,6 +3,7 @@
 //   CHAOS_ROUNDS=1000 CHAOS_SEED=1 build/tests/faults-test --gtest_filter='Chaos.*'
 //
 // Round k has seed CHAOS_SEED + k, which a failure prints.
+#include "tests/faults/side_by_side.hpp"
 #include "tests/faults/survival.hpp"
 
 #include <deque>
@@ -83,14 +84,19 @@ std::uint64_t setting(const char* variable, std::uint64_t otherwise) {
     return text != nullptr ? std::stoull(text) : otherwise;
 }
 
-TEST(Chaos, EndsInAnErrorThatNamesTheVictimAndLeavesNothing) {
+/// Rounds that wait for a timeout overlap, each lane on hosts of its own.
+constexpr std::size_t lanes = 3;
+
+void play_lane(std::size_t lane) {
     auto wirings = process_wirings;
     std::erase_if(wirings, [](Wiring wiring) { return why_not({.wiring = wiring}).has_value(); });
-    const bool have_hosts = !why_no_hosts();
+    std::optional<Hosts> hosts;
+    if (!why_no_hosts()) hosts.emplace(3);
     const TemporaryDirectory directory;
     const auto first = setting("CHAOS_SEED", 1);
-    for (auto seed = first; seed < first + setting("CHAOS_ROUNDS", 25); ++seed) {
-        auto plan = draw_plan(seed, wirings, have_hosts);
+    for (auto seed = first + lane; seed < first + setting("CHAOS_ROUNDS", 25); seed += lanes) {
+        auto plan = draw_plan(seed, wirings, hosts.has_value());
+        if (hosts) plan.job.network = &*hosts;
         plan.job.environment.push_back("TMPDIR=" + directory.path());
         constexpr std::array verbs{"kills", "stops", "cuts off"};
         SCOPED_TRACE(testing::Message()
@@ -98,8 +104,12 @@ TEST(Chaos, EndsInAnErrorThatNamesTheVictimAndLeavesNothing) {
                      << verbs.at(static_cast<std::size_t>(plan.fault)) << " rank " << plan.victim);
         run_ranks(plan.job, [&](Communicator& comm, Process& self) { play(comm, self, plan); });
     }
-    if (!have_hosts) return;
-    for (const int host : {0, 1, 2}) EXPECT_EQ(litter(Hosts::shared(3), host, directory), "");
+    if (!hosts) return;
+    for (const int host : {0, 1, 2}) EXPECT_EQ(litter(*hosts, host, directory), "");
+}
+
+TEST(Chaos, EndsInAnErrorThatNamesTheVictimAndLeavesNothing) {
+    side_by_side(lanes, play_lane);
 }
 
 }  // namespace

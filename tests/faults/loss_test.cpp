@@ -1,4 +1,5 @@
 // Ranks that die, fall silent, leave or come late are named, and the others can go on.
+#include "tests/faults/side_by_side.hpp"
 #include "tests/faults/survival.hpp"
 #include "tests/support/sandbox.hpp"
 
@@ -147,11 +148,9 @@ Job impatient(Job job) {
     return job;
 }
 
-using Silent = testing::TestWithParam<Job>;
-
-TEST_P(Silent, IsLostWhenStoppedButNotWhenBusy) {
+void lose_a_stopped_rank_but_not_a_busy_one(const Job& job) {
     const Stopwatch stopwatch;
-    run_ranks(impatient(GetParam()), [&](Communicator& comm, Process& self) {
+    run_ranks(impatient(job), [&](Communicator& comm, Process& self) {
         if (comm.rank() == 1) std::this_thread::sleep_for(peer_timeout * 4 / 3);
         comm.barrier();
         const auto error = interrupt(comm, self, 1 * MiB, 1, stopwatch, [&] { self.stop(); });
@@ -168,8 +167,26 @@ TEST_P(Silent, IsLostWhenStoppedButNotWhenBusy) {
     });
 }
 
-INSTANTIATE_TEST_SUITE_P(, Silent, testing::ValuesIn(jobs(process_wirings, {4})),
-                         testing::PrintToStringParamName());
+TEST(Silent, IsLostWhenStoppedButNotWhenBusy) {
+    side_by_side(jobs(process_wirings, {4}), lose_a_stopped_rank_but_not_a_busy_one);
+}
+
+TEST(Silent, IsLostWhenStoppedInTheHandOverOfMemory) {
+    const std::array ports{free_port(), free_port()};
+    side_by_side(ports.size(), [&](std::size_t part) {
+        const int victim = static_cast<int>(part);
+        run_processes(impatient({.size = 3}), [&](Process& self) {
+            static const Process* stopping = &self;
+            if (self.rank() == victim) {
+                std::signal(SIGSYS, [](int) { stopping->stop(); });
+                filter_system_calls({SYS_sendmsg}, SECCOMP_RET_TRAP);
+            }
+            const auto store = "127.0.0.1:" + std::to_string(ports.at(part));
+            EXPECT_THAT(error_of([&] { (void)Communicator::from_store(store, self.rank(), 3); }),
+                        Is(ErrorCode::peer_lost, "silent.*FARO_PEER_TIMEOUT", victim));
+        });
+    });
+}
 
 TEST(Shrink, OutlastsATimeoutThatIsShorterThanThePeerTimeout) {
     auto job = impatient({.size = 6});
@@ -227,11 +244,11 @@ TEST(LateRank, IsNamedByAllAndCalledByFew) {
     EXPECT_THAT(outcome.output, ContainsRegex("faro rank 5: [^\n]* for rank 11: "));
 }
 
-using CutOff = testing::TestWithParam<Job>;
-
-TEST_P(CutOff, EachSideLosesTheOther) {
+void lose_each_side_to_the_other(Job job) {
+    const Hosts hosts(3);
+    job.network = &hosts;
     const Stopwatch stopwatch;
-    run_ranks(impatient(GetParam()), [&](Communicator& comm, Process& self) {
+    run_ranks(impatient(job), [&](Communicator& comm, Process& self) {
         const auto error = interrupt(comm, self, 1 * MiB, 1, stopwatch, [&] { self.cut(1); });
         const auto side = [&](int rank) { return self.job().host_of(rank) == 1; };
         ASSERT_THAT(error, Is(ErrorCode::peer_lost));
@@ -241,8 +258,9 @@ TEST_P(CutOff, EachSideLosesTheOther) {
     });
 }
 
-INSTANTIATE_TEST_SUITE_P(, CutOff, testing::ValuesIn(jobs({Wiring::mixed, Wiring::mixed_ucx}, {6})),
-                         testing::PrintToStringParamName());
+TEST(CutOff, EachSideLosesTheOther) {
+    side_by_side(jobs({Wiring::mixed, Wiring::mixed_ucx}, {6}), lose_each_side_to_the_other);
+}
 
 using Absent = testing::TestWithParam<Job>;
 
@@ -284,8 +302,8 @@ TEST_P(Absent, AfterFinishingFirstHarmsNobody) {
     }
 }
 
-TEST_P(Absent, ForLongCostsLittleToAwait) {
-    run_ranks(GetParam(), [](Communicator& comm, Process& self) {
+void await_cheaply(const Job& job) {
+    run_ranks(job, [](Communicator& comm, Process& self) {
         exercise(comm, {Kind::barrier, 0, 1});
         self.sync();
         if (comm.rank() == 3) std::this_thread::sleep_for(1500ms);
@@ -294,6 +312,10 @@ TEST_P(Absent, ForLongCostsLittleToAwait) {
         const int ranks_here = self.job().wiring == Wiring::threads ? comm.size() : 1;
         EXPECT_LT((processor_time() - used) / 1500.0ms / ranks_here, 0.02);
     });
+}
+
+TEST(LateRank, CostsLittleToAwait) {
+    side_by_side(jobs(every_wiring, {5}), await_cheaply);
 }
 
 TEST_P(Absent, ForLongIsWarnedOfThenTimedOut) {
