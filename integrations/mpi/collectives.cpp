@@ -6,9 +6,6 @@
 namespace faro::dropin {
 namespace {
 
-using Listed = ListedBlocks<int, int>;
-using LargeListed = ListedBlocks<MPI_Count, MPI_Aint>;
-
 /// A call that never waits never runs the wait hook, yet a program may repeat it until a message
 /// has arrived. At this rate, even a probe of a microsecond adds only a nanosecond to each call.
 constexpr std::uint64_t calls_per_nudge = 1024;
@@ -33,21 +30,6 @@ std::span<const std::byte> contribution(Group& group, const EvenBlocks& send, co
                                           recv.displacement(group.rank)});
 }
 
-void allgather(Group& group, const EvenBlocks& send, const EvenBlocks& recv) {
-    const auto incoming = group.recv.incoming(recv);
-    const auto outgoing = contribution(group, send, recv);
-    expect_same_size(outgoing.size() * group.size, incoming.size(), group.size);
-    group.comm.allgather(outgoing, incoming);
-    group.recv.deliver(recv);
-}
-
-template <class Blocks>
-void allgatherv(Group& group, const EvenBlocks& send, const Blocks& recv) {
-    const auto incoming = group.recv.incoming(recv);
-    group.comm.allgatherv(contribution(group, send, recv), incoming, group.recv.layout());
-    group.recv.deliver(recv);
-}
-
 template <class Blocks>
 std::span<const std::byte> blocks_to_send(Group& group, const Blocks& send, const Blocks& recv) {
     if (send.buffer == MPI_IN_PLACE) [[unlikely]]
@@ -55,18 +37,48 @@ std::span<const std::byte> blocks_to_send(Group& group, const Blocks& send, cons
     return group.send.outgoing(send);
 }
 
-void alltoall(Group& group, const EvenBlocks& send, const EvenBlocks& recv) {
+// These four take MPI's arguments in MPI's order, with small counts or large.
+
+void allgather(Group& group, const void* sendbuf, std::int64_t sendcount, MPI_Datatype sendtype,
+               void* recvbuf, std::int64_t recvcount, MPI_Datatype recvtype) {
+    const EvenBlocks recv{recvbuf, recvtype, group.size, recvcount};
     const auto incoming = group.recv.incoming(recv);
-    const auto outgoing = blocks_to_send(group, send, recv);
+    const auto outgoing = contribution(group, {sendbuf, sendtype, 1, sendcount}, recv);
+    expect_same_size(outgoing.size() * group.size, incoming.size(), group.size);
+    group.comm.allgather(outgoing, incoming);
+    group.recv.deliver(recv);
+}
+
+template <class Count, class Displacement>
+void allgatherv(Group& group, const void* sendbuf, Count sendcount, MPI_Datatype sendtype,
+                void* recvbuf, const Count* recvcounts, const Displacement* displs,
+                MPI_Datatype recvtype) {
+    const ListedBlocks<Count, Displacement> recv{recvbuf, recvtype, group.size, recvcounts, displs};
+    const auto incoming = group.recv.incoming(recv);
+    const auto outgoing = contribution(group, {sendbuf, sendtype, 1, sendcount}, recv);
+    group.comm.allgatherv(outgoing, incoming, group.recv.layout());
+    group.recv.deliver(recv);
+}
+
+void alltoall(Group& group, const void* sendbuf, std::int64_t sendcount, MPI_Datatype sendtype,
+              void* recvbuf, std::int64_t recvcount, MPI_Datatype recvtype) {
+    const EvenBlocks recv{recvbuf, recvtype, group.size, recvcount};
+    const auto incoming = group.recv.incoming(recv);
+    const auto outgoing = blocks_to_send(group, {sendbuf, sendtype, group.size, sendcount}, recv);
     expect_same_size(outgoing.size(), incoming.size(), group.size);
     group.comm.alltoall(outgoing, incoming);
     group.recv.deliver(recv);
 }
 
-template <class Blocks>
-void alltoallv(Group& group, const Blocks& send, const Blocks& recv) {
+template <class Count, class Displacement>
+void alltoallv(Group& group, const void* sendbuf, const Count* sendcounts,
+               const Displacement* sdispls, MPI_Datatype sendtype, void* recvbuf,
+               const Count* recvcounts, const Displacement* rdispls, MPI_Datatype recvtype) {
+    const ListedBlocks<Count, Displacement> recv{recvbuf, recvtype, group.size, recvcounts,
+                                                 rdispls};
     const auto incoming = group.recv.incoming(recv);
-    const auto outgoing = blocks_to_send(group, send, recv);
+    const auto outgoing =
+        blocks_to_send(group, {sendbuf, sendtype, group.size, sendcounts, sdispls}, recv);
     group.comm.alltoallv(outgoing, group.send.layout(), incoming, group.recv.layout());
     group.recv.deliver(recv);
 }
@@ -89,8 +101,8 @@ void alltoallv(Group& group, const Blocks& send, const Blocks& recv) {
     return code;
 }
 
-template <class OnFaro, class OnMpi>
-int serve(const char* call, MPI_Comm comm, const OnFaro& on_faro, const OnMpi& on_mpi) {
+template <auto OnFaro, auto OnMpi, class... Arguments>
+int serve(const char* call, MPI_Comm comm, Arguments... arguments) {
     Group* group = nullptr;
     int code = MPI_SUCCESS;
     try {
@@ -98,7 +110,7 @@ int serve(const char* call, MPI_Comm comm, const OnFaro& on_faro, const OnMpi& o
         if (group != nullptr) [[likely]] {
             if (++group->calls % calls_per_nudge == 0) [[unlikely]]
                 Job::running()->nudge_mpi();
-            on_faro(*group);
+            OnFaro(*group, arguments...);
             group->send.trim();
             group->recv.trim();
             return MPI_SUCCESS;
@@ -112,7 +124,7 @@ int serve(const char* call, MPI_Comm comm, const OnFaro& on_faro, const OnMpi& o
         return code;
     }
     Job::calls_left_to_mpi.fetch_add(1, std::memory_order_relaxed);
-    return on_mpi();
+    return OnMpi(arguments..., comm);
 }
 
 }  // namespace
@@ -121,58 +133,30 @@ extern "C" {
 
 FARO_API int MPI_Allgather(const void* sendbuf, int sendcount, MPI_Datatype sendtype, void* recvbuf,
                            int recvcount, MPI_Datatype recvtype, MPI_Comm comm) {
-    return serve(
-        "MPI_Allgather", comm,
-        [&](Group& group) {
-            allgather(group, {sendbuf, sendtype, 1, sendcount},
-                      {recvbuf, recvtype, group.size, recvcount});
-        },
-        [&] {
-            return PMPI_Allgather(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, comm);
-        });
+    return serve<allgather, PMPI_Allgather>("MPI_Allgather", comm, sendbuf, sendcount, sendtype,
+                                            recvbuf, recvcount, recvtype);
 }
 
 FARO_API int MPI_Allgatherv(const void* sendbuf, int sendcount, MPI_Datatype sendtype,
                             void* recvbuf, const int recvcounts[], const int displs[],
                             MPI_Datatype recvtype, MPI_Comm comm) {
-    return serve(
-        "MPI_Allgatherv", comm,
-        [&](Group& group) {
-            allgatherv<Listed>(group, {sendbuf, sendtype, 1, sendcount},
-                               {recvbuf, recvtype, group.size, recvcounts, displs});
-        },
-        [&] {
-            return PMPI_Allgatherv(sendbuf, sendcount, sendtype, recvbuf, recvcounts, displs,
-                                   recvtype, comm);
-        });
+    return serve<allgatherv<int, int>, PMPI_Allgatherv>("MPI_Allgatherv", comm, sendbuf, sendcount,
+                                                        sendtype, recvbuf, recvcounts, displs,
+                                                        recvtype);
 }
 
 FARO_API int MPI_Alltoall(const void* sendbuf, int sendcount, MPI_Datatype sendtype, void* recvbuf,
                           int recvcount, MPI_Datatype recvtype, MPI_Comm comm) {
-    return serve(
-        "MPI_Alltoall", comm,
-        [&](Group& group) {
-            alltoall(group, {sendbuf, sendtype, group.size, sendcount},
-                     {recvbuf, recvtype, group.size, recvcount});
-        },
-        [&] {
-            return PMPI_Alltoall(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, comm);
-        });
+    return serve<alltoall, PMPI_Alltoall>("MPI_Alltoall", comm, sendbuf, sendcount, sendtype,
+                                          recvbuf, recvcount, recvtype);
 }
 
 FARO_API int MPI_Alltoallv(const void* sendbuf, const int sendcounts[], const int sdispls[],
                            MPI_Datatype sendtype, void* recvbuf, const int recvcounts[],
                            const int rdispls[], MPI_Datatype recvtype, MPI_Comm comm) {
-    return serve(
-        "MPI_Alltoallv", comm,
-        [&](Group& group) {
-            alltoallv<Listed>(group, {sendbuf, sendtype, group.size, sendcounts, sdispls},
-                              {recvbuf, recvtype, group.size, recvcounts, rdispls});
-        },
-        [&] {
-            return PMPI_Alltoallv(sendbuf, sendcounts, sdispls, sendtype, recvbuf, recvcounts,
-                                  rdispls, recvtype, comm);
-        });
+    return serve<alltoallv<int, int>, PMPI_Alltoallv>("MPI_Alltoallv", comm, sendbuf, sendcounts,
+                                                      sdispls, sendtype, recvbuf, recvcounts,
+                                                      rdispls, recvtype);
 }
 
 // One rank may call these where another calls the forms above.
@@ -181,62 +165,32 @@ FARO_API int MPI_Alltoallv(const void* sendbuf, const int sendcounts[], const in
 FARO_API int MPI_Allgather_c(const void* sendbuf, MPI_Count sendcount, MPI_Datatype sendtype,
                              void* recvbuf, MPI_Count recvcount, MPI_Datatype recvtype,
                              MPI_Comm comm) {
-    return serve(
-        "MPI_Allgather_c", comm,
-        [&](Group& group) {
-            allgather(group, {sendbuf, sendtype, 1, sendcount},
-                      {recvbuf, recvtype, group.size, recvcount});
-        },
-        [&] {
-            return PMPI_Allgather_c(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype,
-                                    comm);
-        });
+    return serve<allgather, PMPI_Allgather_c>("MPI_Allgather_c", comm, sendbuf, sendcount, sendtype,
+                                              recvbuf, recvcount, recvtype);
 }
 
 FARO_API int MPI_Allgatherv_c(const void* sendbuf, MPI_Count sendcount, MPI_Datatype sendtype,
                               void* recvbuf, const MPI_Count recvcounts[], const MPI_Aint displs[],
                               MPI_Datatype recvtype, MPI_Comm comm) {
-    return serve(
-        "MPI_Allgatherv_c", comm,
-        [&](Group& group) {
-            allgatherv<LargeListed>(group, {sendbuf, sendtype, 1, sendcount},
-                                    {recvbuf, recvtype, group.size, recvcounts, displs});
-        },
-        [&] {
-            return PMPI_Allgatherv_c(sendbuf, sendcount, sendtype, recvbuf, recvcounts, displs,
-                                     recvtype, comm);
-        });
+    return serve<allgatherv<MPI_Count, MPI_Aint>, PMPI_Allgatherv_c>(
+        "MPI_Allgatherv_c", comm, sendbuf, sendcount, sendtype, recvbuf, recvcounts, displs,
+        recvtype);
 }
 
 FARO_API int MPI_Alltoall_c(const void* sendbuf, MPI_Count sendcount, MPI_Datatype sendtype,
                             void* recvbuf, MPI_Count recvcount, MPI_Datatype recvtype,
                             MPI_Comm comm) {
-    return serve(
-        "MPI_Alltoall_c", comm,
-        [&](Group& group) {
-            alltoall(group, {sendbuf, sendtype, group.size, sendcount},
-                     {recvbuf, recvtype, group.size, recvcount});
-        },
-        [&] {
-            return PMPI_Alltoall_c(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype,
-                                   comm);
-        });
+    return serve<alltoall, PMPI_Alltoall_c>("MPI_Alltoall_c", comm, sendbuf, sendcount, sendtype,
+                                            recvbuf, recvcount, recvtype);
 }
 
 FARO_API int MPI_Alltoallv_c(const void* sendbuf, const MPI_Count sendcounts[],
                              const MPI_Aint sdispls[], MPI_Datatype sendtype, void* recvbuf,
                              const MPI_Count recvcounts[], const MPI_Aint rdispls[],
                              MPI_Datatype recvtype, MPI_Comm comm) {
-    return serve(
-        "MPI_Alltoallv_c", comm,
-        [&](Group& group) {
-            alltoallv<LargeListed>(group, {sendbuf, sendtype, group.size, sendcounts, sdispls},
-                                   {recvbuf, recvtype, group.size, recvcounts, rdispls});
-        },
-        [&] {
-            return PMPI_Alltoallv_c(sendbuf, sendcounts, sdispls, sendtype, recvbuf, recvcounts,
-                                    rdispls, recvtype, comm);
-        });
+    return serve<alltoallv<MPI_Count, MPI_Aint>, PMPI_Alltoallv_c>(
+        "MPI_Alltoallv_c", comm, sendbuf, sendcounts, sdispls, sendtype, recvbuf, recvcounts,
+        rdispls, recvtype);
 }
 
 #endif

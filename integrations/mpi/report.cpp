@@ -14,6 +14,8 @@
 namespace faro::dropin {
 namespace {
 
+/// The drop-in sees only libfaro's interface, which has no log. It must also speak when faro could
+/// not start, perhaps because of this very variable, so a bad value counts as the default.
 bool wanted(Level level) {
     const char* value = std::getenv("FARO_LOG");
     std::string word;
