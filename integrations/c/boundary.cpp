@@ -3,8 +3,19 @@
 namespace faro::c {
 namespace {
 
-/// An exception's copy shares its message, so keeping one cannot fail.
-thread_local std::optional<Error> last_error;
+const Error out_of_memory(ErrorCode::out_of_resources, "out of memory");
+
+/// A plain pointer, since exit handlers run after their thread's destructors and may still call.
+thread_local const Error* last_error = nullptr;
+
+void replace_last_error(const Error* error) noexcept {
+    const auto* earlier = std::exchange(last_error, error);
+    if (earlier != &out_of_memory) delete earlier;
+}
+
+struct LastErrorOwner {
+    ~LastErrorOwner() { replace_last_error(nullptr); }
+};
 
 faro_status status_of(ErrorCode code) {
     static_assert(static_cast<int>(ErrorCode::invalid_argument) + 1 == FARO_INVALID_ARGUMENT &&
@@ -12,23 +23,22 @@ faro_status status_of(ErrorCode code) {
     return static_cast<faro_status>(static_cast<int>(code) + 1);
 }
 
-const Error out_of_memory(ErrorCode::out_of_resources, "out of memory");
-
 }  // namespace
 
 faro_status note_failure() noexcept {
+    thread_local const LastErrorOwner owner;
     try {
         try {
             throw;
         } catch (const Error& error) {
-            last_error = error;
+            replace_last_error(new Error(error));
         } catch (const std::bad_alloc&) {
             throw;
         } catch (const std::exception& error) {
-            last_error = Error(ErrorCode::system, error.what());
+            replace_last_error(new Error(ErrorCode::system, error.what()));
         }
     } catch (...) {
-        last_error = out_of_memory;
+        replace_last_error(&out_of_memory);
     }
     return status_of(last_error->code());
 }
@@ -40,11 +50,11 @@ const char* faro_version() {
 }
 
 const char* faro_last_error() {
-    return faro::c::last_error ? faro::c::last_error->what() : "";
+    return faro::c::last_error != nullptr ? faro::c::last_error->what() : "";
 }
 
 int faro_last_error_peer() {
-    return faro::c::last_error ? faro::c::last_error->peer().value_or(-1) : -1;
+    return faro::c::last_error != nullptr ? faro::c::last_error->peer().value_or(-1) : -1;
 }
 
 void* faro_buffer_data(const faro_buffer* buffer) {

@@ -166,6 +166,26 @@ TEST(C, ThreadsFailApartAndRecover) {
     }
 }
 
+TEST(C, ReportsFailuresWhileAThreadEnds) {
+    struct Latecomer {
+        ~Latecomer() {
+            EXPECT_STREQ(faro_last_error(), "");
+            EXPECT_FAILS(faro_shuffle_finish(nullptr), FARO_INVALID_ARGUMENT, "shuffle is null");
+        }
+    };
+    run_processes({.size = 1}, [](Process&) {
+        std::thread([] {
+            // Made before the library's own, and so destroyed after them.
+            thread_local const Latecomer latecomer;
+            EXPECT_FAILS(faro_barrier(nullptr), FARO_INVALID_ARGUMENT, "comm is null");
+        }).join();
+    });
+}
+
+TEST(C, KnowsItsVersion) {
+    EXPECT_THAT(faro_version(), testing::MatchesRegex("[0-9]+\\.[0-9]+\\.[0-9]+"));
+}
+
 TEST(C, JoinsThroughAStoreOrSaysWhyNot) {
     const auto address = "127.0.0.1:" + std::to_string(free_port());
     run_processes({}, [&](Process& self) {
