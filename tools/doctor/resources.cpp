@@ -10,13 +10,11 @@
 #include "tools/doctor/checks.hpp"
 
 #include <fcntl.h>
-#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/statvfs.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <csignal>
 #include <cstdlib>
 
 namespace faro::doctor {
@@ -36,28 +34,18 @@ rlimit limit_of(decltype(RLIMIT_NOFILE) resource) {
     return limit;
 }
 
-pid_t start_child() {
-    const pid_t child = fork();
-    if (child < 0) fail_system("start a process");
-    if (child == 0) prctl(PR_SET_PDEATHSIG, SIGKILL);
-    return child;
-}
-
-/// Ranks are siblings, which Yama treats more strictly than parent and child.
-int error_of_reading_a_sibling() {
+/// Yama refuses a child as it refuses another rank, unless the launcher has let its descendants
+/// read this process. That leave is not inherited, so two children could not stand for two ranks.
+int error_of_being_read() {
     auto secret = random_secret();
-    const pid_t owner = start_child();
-    if (owner == 0) {
-        for (;;) pause();
-    }
-    const pid_t reader = start_child();
+    const pid_t self = getpid();
+    const pid_t reader = fork();
+    if (reader < 0) fail_system("start a process");
     if (reader == 0) {
-        _exit(shm::read_process(owner, reinterpret_cast<std::uintptr_t>(&secret), secret));
+        _exit(shm::read_process(self, reinterpret_cast<std::uintptr_t>(&secret), secret));
     }
     int status = 0;
     waitpid(reader, &status, 0);
-    kill(owner, SIGKILL);
-    waitpid(owner, nullptr, 0);
     return WIFEXITED(status) ? WEXITSTATUS(status) : EPERM;
 }
 
@@ -124,17 +112,20 @@ void check_shared_memory(const Patient& patient, Chart& chart) {
 }
 
 void check_single_copy(const Patient& /*patient*/, Chart& chart) {
-    const int number = error_of_reading_a_sibling();
+    const int number = error_of_being_read();
     if (number == 0) return chart.ok("process_vm_readv is allowed between ranks");
     const auto scope = parse_int(read_system_file("/proc/sys/kernel/yama/ptrace_scope"));
+    std::string remedy =
+        "allow it in the container's seccomp profile, as `--cap-add SYS_PTRACE` does, or send from "
+        "buffers made by allocate()";
+    if (scope > 0) {
+        remedy = fmt::format("{}run `sysctl kernel.yama.ptrace_scope=0`; it is {}",
+                             scope == 1 ? "start the ranks with `faro run`, or " : "", *scope);
+    }
     chart.warn(fmt::format("process_vm_readv is refused ({}), so large blocks take two copies even "
                            "when ranks outnumber cores",
                            errno_text(number)),
-               scope > 0
-                   ? fmt::format("run `sysctl kernel.yama.ptrace_scope=0`; it is {}{}", *scope,
-                                 scope == 1 ? ", which only `faro run` gets round" : "")
-                   : "allow it in the container's seccomp profile, as `--cap-add SYS_PTRACE` "
-                     "does, or send from buffers made by allocate()");
+               remedy);
 }
 
 void check_descriptors(const Patient& patient, Chart& chart) {
