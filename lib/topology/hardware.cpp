@@ -27,15 +27,19 @@ public:
         hwloc_topology_t topology = nullptr;
         if (hwloc_topology_init(&topology) != 0) return;
         topology_.reset(topology);
-        // Left alone, hwloc visits each processor with the caller's thread.
-        hwloc_topology_set_flags(topology, HWLOC_TOPOLOGY_FLAG_DONT_CHANGE_BINDING |
-                                               HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED);
+        const auto leave_out = [&](const char* component) {
+            hwloc_topology_set_components(topology, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST,
+                                          component);
+        };
+        // It would visit each processor with the caller's thread. The flag that forbids that needs
+        // hwloc 2.5.
+        leave_out("x86");
+        hwloc_topology_set_flags(topology, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED);
         if (with_devices) {
             hwloc_topology_set_io_types_filter(topology, HWLOC_TYPE_FILTER_KEEP_IMPORTANT);
             // These would start GPU runtimes and call X servers. Linux's own files say enough.
             for (const char* name : {"cuda", "nvml", "opencl", "rsmi", "levelzero", "gl", "pci"}) {
-                hwloc_topology_set_components(topology, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST,
-                                              name);
+                leave_out(name);
             }
         }
         if ((!xml_file.empty() && hwloc_topology_set_xml(topology, xml_file.c_str()) != 0) ||
