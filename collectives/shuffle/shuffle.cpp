@@ -69,11 +69,12 @@ void Shuffle::insert(std::size_t partition, std::span<const std::byte> header,
 }
 
 void Shuffle::finish() {
-    start_finish().wait();
+    state().close();
+    state_->finish();
 }
 
 Request Shuffle::start_finish() {
-    state().start_finish();
+    state().close();
     return Request(std::make_unique<Finishing>(state_));
 }
 

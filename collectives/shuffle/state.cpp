@@ -1,6 +1,7 @@
 #include "collectives/shuffle/state.hpp"
 
 #include "lib/base/units.hpp"
+#include "lib/runtime/waiter.hpp"
 
 #include <algorithm>
 
@@ -66,7 +67,7 @@ ShuffleState::~ShuffleState() {
     store_->disown();
 }
 
-void ShuffleState::start_finish() {
+void ShuffleState::close() {
     if (finished_) return;
     if (channel_.failed()) throw_failure();
     try {
@@ -75,6 +76,10 @@ void ShuffleState::start_finish() {
         fail_and_throw();
     }
     channel_.runtime().wake();
+}
+
+void ShuffleState::finish() {
+    finish([this] { Waiter(channel_, *this).wait(); });
 }
 
 bool ShuffleState::finish(const std::function<void()>& wait) {

@@ -39,9 +39,12 @@ public:
 
     void insert(std::size_t partition, ByteView header, ByteView data, Stream stream);
 
-    void start_finish();
+    /// Ends this rank's inserts.
+    void close();
 
-    /// Runs `wait`, a wait or a test on this, unless the shuffle has finished. Says whether it has.
+    /// Waits until every rank has closed, and its records for this one have arrived.
+    void finish();
+    /// As finish(), with the caller's own `wait` or test on this. Says whether it has finished.
     bool finish(const std::function<void()>& wait);
 
     /// Fails the shuffle on every rank, unless it has finished. `deed` completes "rank 2 ...".

@@ -16,7 +16,7 @@ Catalog::Catalog(const Records& notes)
       }) {
     for (const auto& note : notes) {
         Reader reader(note.data());
-        if (reader.get<Note>().dictionary == 0) schema_ = merge(schema_, get_type(reader));
+        if (reader.get<Preface>().dictionary == 0) schema_ = merge(schema_, get_type(reader));
     }
     for (const auto& note : notes) {
         try {
@@ -29,7 +29,7 @@ Catalog::Catalog(const Records& notes)
 
 void Catalog::add_dictionary(const Record& note) {
     Reader reader(note.data());
-    const auto [number, steps] = reader.get<Note>();
+    const auto [number, steps] = reader.get<Preface>();
     if (number == 0) return;
     const auto* field = &schema_;
     for (std::uint64_t step = 0; step < steps; ++step) {

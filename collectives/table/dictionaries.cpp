@@ -104,7 +104,7 @@ std::uint64_t Dictionaries::number(const Type& type, const View* values, const P
     lock.unlock();
 
     Writer head;
-    head.put(Note{given, path.size()}).put_bytes(std::as_bytes(std::span(path)));
+    head.put(Preface{given, path.size()}).put_bytes(std::as_bytes(std::span(path)));
     post_.announce(head.blob(), bytes, dictation);
     return given;
 }

@@ -5,10 +5,10 @@
 
 namespace faro::table {
 
-/// Starts a record in the extra partition in which each rank gets the others' schemas and shared
-/// dictionaries. A schema follows as put_type() writes it. A dictionary follows as `steps` child
-/// numbers, which lead from the schema to its field, and then as a piece. Each is padded.
-struct Note {
+/// Starts a note: a record in the extra partition in which each rank gets the others' schemas and
+/// shared dictionaries. A schema follows as put_type() writes it. A dictionary follows as `steps`
+/// child numbers, which lead from the schema to its field, and then as a piece. Each is padded.
+struct Preface {
     /// The number by which pieces refer to the dictionary, or 0 for a schema.
     std::uint64_t dictionary = 0;
     std::uint64_t steps = 0;

@@ -110,21 +110,29 @@ void TableShuffleState::fail_input() {
     }
 }
 
-void TableShuffleState::finish() {
-    std::unique_lock lock(mutex_);
-    if (catalog_) return;
-    const bool first = !std::exchange(closed_, true);
-    Writer note;
-    if (first && !schema_.children.empty()) put_type(note.put(Note{}), schema_);
-    lock.unlock();
+void TableShuffleState::close() {
     try {
-        if (inserting_ > 0)
+        if (inserting_ > 0) {
             fail(ErrorCode::invalid_argument, "it called finish() during an insert");
-        if (note.size() > 0) post_.announce(note.blob());
+        }
+        if (!schema_.children.empty()) {
+            Writer note;
+            put_type(note.put(Preface{}), schema_);
+            post_.announce(note.blob());
+        }
     } catch (...) {
         fail_input();
     }
-    shuffle_.finish();
+    post_.shuffle().close();
+}
+
+void TableShuffleState::finish() {
+    std::unique_lock lock(mutex_);
+    const bool first = !std::exchange(closed_, true);
+    lock.unlock();
+    // Closing the shuffle is left to the thread that has the last note to send.
+    if (first) close();
+    post_.shuffle().finish();
 
     lock.lock();
     if (catalog_) return;

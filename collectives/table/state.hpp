@@ -36,6 +36,7 @@ private:
     void send(ArrowArrayStream& stream);
     void add_schema(const table::Type& schema);
     void look_around();
+    void close();
     [[noreturn]] void fail_input();
     [[nodiscard]] std::shared_ptr<const table::Catalog> catalog(
         std::optional<std::size_t> partition);

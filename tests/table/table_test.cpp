@@ -229,6 +229,21 @@ TEST(Table, RefusesCallsOutOfTurnAndGoesOn) {
     });
 }
 
+TEST(Table, CanBeFinishedByTwoThreadsAtOnce) {
+    run_ranks({.wiring = Wiring::threads, .size = 2}, [](Communicator& comm) {
+        TableShuffle shuffle(comm,
+                             {.partition_column = "id", .partitions = 2, .memory_limit = 64 * KiB});
+        Source source(0, 2);
+        // Under this limit the schema takes many grants, which gives the other thread its chance.
+        source.type.metadata = {{"essay", std::string(256 * KiB, 'x')}};
+        shuffle.insert(&source.stream);
+        const auto finish = [&] { EXPECT_EQ(error_of([&] { shuffle.finish(); }), std::nullopt); };
+        const std::jthread other(finish);
+        finish();
+        EXPECT_THAT(ids_of(shuffle.read()), testing::ElementsAre(comm.rank(), comm.rank()));
+    });
+}
+
 TEST(Table, FailsWhenARankAbortsDropsItOrShufflesRecords) {
     run_ranks({.wiring = Wiring::threads, .size = 2}, [](Communicator& comm) {
         for (const bool aborts : {true, false}) {
