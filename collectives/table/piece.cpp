@@ -165,7 +165,7 @@ bool fits(const Type& type, const Output* out) {
     bool all = true;
     walk(type, out, [&](const Type& node, const Output* its) {
         const auto hold = [&](std::size_t width, std::uint64_t number, bool is_signed = true) {
-            all &= std::bit_width(number) + (is_signed ? 1 : 0) <= 8 * width;
+            all &= std::cmp_less_equal(std::bit_width(number) + (is_signed ? 1 : 0), 8 * width);
         };
         switch (node.form) {
             case Form::binary: return hold(node.width, its->extent.detail);

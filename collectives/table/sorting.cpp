@@ -95,7 +95,8 @@ void Sorting::sort_by_digits(const Keys& keys, const View* batch) {
     std::uint32_t all_bits = 0;
     for (auto& position : positions) all_bits |= position = post_.position_of(position);
     std::iota(order_.begin(), order_.end(), 0U);
-    for (unsigned shift = 0; shift < std::bit_width(all_bits); shift += digit_bits) {
+    const auto bits = static_cast<unsigned>(std::bit_width(all_bits));
+    for (unsigned shift = 0; shift < bits; shift += digit_bits) {
         std::swap(order_, spare_);
         sort_by(
             rows_.count, counts_, order_.data(),
