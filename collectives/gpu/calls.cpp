@@ -94,10 +94,7 @@ std::shared_ptr<void> GpuCalls::run(Op op, std::uint64_t number, const detail::A
     check_memory(device, "send", arguments.send);
     check_memory(device, op == Op::broadcast || op == Op::allreduce ? "values" : "recv",
                  arguments.recv);
-    if (device.capturing(stream)) {
-        fail(ErrorCode::unsupported,
-             "the stream is capturing a CUDA graph, which could not replay the host's part");
-    }
+    device.refuse_capture(stream);
     if (op == Op::allreduce) {
         std::ranges::fill(plan.recv, std::span<std::byte>());
         plan.send[0] =
@@ -187,6 +184,7 @@ void GpuCalls::synchronize(Stream stream) {
     auto* link = parts != nullptr && parts->link ? &*parts->link : nullptr;
     auto& device = parts != nullptr ? parts->device : open_device();
     const Trace::Range range(channel_.runtime().trace(), "synchronize");
+    device.refuse_capture(stream);
     const auto end = device.create_event();
     end->record(stream);
     try {

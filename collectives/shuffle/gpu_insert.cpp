@@ -90,9 +90,7 @@ bool ShuffleState::send_cargo(shuffle::Position position, std::uint32_t ticket, 
 Device& ShuffleState::open_gpu(std::string_view call, const void* memory, Stream stream) {
     try {
         auto& device = account_->device_budget()->open(memory);
-        if (device.capturing(stream)) {
-            fail(ErrorCode::unsupported, "the stream is capturing a CUDA graph");
-        }
+        device.refuse_capture(stream);
         return device;
     } catch (const Error& error) {
         throw in_context(call, channel_.rank(), {error.code(), error.what(), channel_.rank()});

@@ -40,19 +40,25 @@ public:
         std::size_t memory_bytes = 0;
     };
 
-    /// Makes the GPU current on this thread for a while, for code that calls CUDA itself.
+    /// How CUDA was set up on a thread.
+    struct Setting {
+        /// The GPU to go back to, if there is one.
+        std::optional<int> ordinal;
+        int capture_mode = 0;
+    };
+
+    /// For code that calls CUDA itself. Makes the GPU current on this thread for a while, and keeps
+    /// the calls from spoiling a CUDA graph that the program is capturing on some other stream.
     class Current {
     public:
         explicit Current(Device& device) : device_(device), before_(device.enter()) {}
         Current(const Current&) = delete;
         Current& operator=(const Current&) = delete;
-        ~Current() {
-            if (before_) device_.return_to(*before_);
-        }
+        ~Current() { device_.return_to(before_); }
 
     private:
         Device& device_;
-        std::optional<int> before_;
+        Setting before_;
     };
 
     [[nodiscard]] virtual const Facts& facts() const noexcept = 0;
@@ -79,16 +85,15 @@ public:
     [[nodiscard]] virtual std::shared_ptr<const Stream> create_stream() = 0;
     [[nodiscard]] virtual std::unique_ptr<DeviceEvent> create_event() = 0;
 
-    /// Whether `stream` is recording a CUDA graph, and so runs nothing.
-    [[nodiscard]] virtual bool capturing(Stream stream) = 0;
+    /// Throws `unsupported` if `stream` is recording a CUDA graph, and so runs nothing.
+    virtual void refuse_capture(Stream stream) = 0;
 
 protected:
     ~Device() = default;
 
 private:
-    /// Gives the GPU to go back to, if there is one.
-    virtual std::optional<int> enter() = 0;
-    virtual void return_to(int ordinal) noexcept = 0;
+    virtual Setting enter() = 0;
+    virtual void return_to(const Setting& before) noexcept = 0;
     virtual void pin(void* pages, std::size_t bytes) = 0;
     virtual void unpin(void* pages) noexcept = 0;
 };

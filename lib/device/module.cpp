@@ -111,11 +111,7 @@ public:
 
     bool reached() override {
         const Device::Current current(device_);
-        // In the default mode, a query would spoil a graph that another thread is capturing.
-        auto mode = cudaStreamCaptureModeRelaxed;
-        cudaThreadExchangeStreamCaptureMode(&mode);
         const auto result = cudaEventQuery(event_);
-        cudaThreadExchangeStreamCaptureMode(&mode);
         if (result != cudaErrorNotReady) check(result, "finish a stream's work");
         return result == cudaSuccess;
     }
@@ -186,25 +182,40 @@ public:
         return std::make_unique<CudaEvent>(*this);
     }
 
-    bool capturing(Stream stream) override {
+    void refuse_capture(Stream stream) override {
         const Current current(*this);
         auto status = cudaStreamCaptureStatusNone;
-        check(cudaStreamIsCapturing(native(stream), &status), "use this stream");
-        return status != cudaStreamCaptureStatusNone;
+        const auto result = cudaStreamIsCapturing(native(stream), &status);
+        if (succeeded(result) && status == cudaStreamCaptureStatusNone) return;
+        // The legacy stream answers so while a stream that it would wait for is capturing.
+        if (result != cudaErrorStreamCaptureImplicit) check(result, "use this stream");
+        fail(ErrorCode::unsupported,
+             "the stream is capturing a CUDA graph, which could not replay the host's part");
     }
 
 private:
-    std::optional<int> enter() override {
-        int before = 0;
-        check(cudaGetDevice(&before), "name the current GPU");
-        if (before == facts_.ordinal) return std::nullopt;
-        check(cudaSetDevice(facts_.ordinal), "use a GPU");
-        // A thread that never chose is on GPU 0. Going back would create a context there, of
-        // hundreds of megabytes, for every rank of the host.
-        return in_use(before) ? std::optional(before) : std::nullopt;
+    Setting enter() override {
+        Setting before;
+        int ordinal = 0;
+        check(cudaGetDevice(&ordinal), "name the current GPU");
+        if (ordinal != facts_.ordinal) {
+            // A thread that never chose is on GPU 0. Going back would create a context there, of
+            // hundreds of megabytes, for every rank of the host.
+            if (in_use(ordinal)) before.ordinal = ordinal;
+            check(cudaSetDevice(facts_.ordinal), "use a GPU");
+        }
+        // In the default mode, no thread may allocate, pin or wait while any thread captures.
+        auto mode = cudaStreamCaptureModeRelaxed;
+        succeeded(cudaThreadExchangeStreamCaptureMode(&mode));
+        before.capture_mode = mode;
+        return before;
     }
 
-    void return_to(int ordinal) noexcept override { succeeded(cudaSetDevice(ordinal)); }
+    void return_to(const Setting& before) noexcept override {
+        auto mode = static_cast<cudaStreamCaptureMode>(before.capture_mode);
+        succeeded(cudaThreadExchangeStreamCaptureMode(&mode));
+        if (before.ordinal) succeeded(cudaSetDevice(*before.ordinal));
+    }
 
     void pin(void* pages, std::size_t bytes) override {
         const Current current(*this);

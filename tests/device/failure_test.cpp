@@ -101,6 +101,8 @@ TEST_P(Mistakes, AreNamedOnEveryRank) {
             CUDA(cudaStreamBeginCapture)(stream, cudaStreamCaptureModeRelaxed);
             comm.broadcast(values, 0, gpu.stream);
         });
+        expect(unsupported, "capturing a CUDA graph",
+               [&](Communicator& comm) { comm.synchronize(gpu.stream); });
         cudaGraph_t graph = nullptr;
         EXPECT_EQ(CUDA(cudaStreamEndCapture)(stream, &graph), cudaSuccess);
     });

@@ -264,6 +264,22 @@ TEST_P(GpuShuffleMemory, AStuckStreamDoesNotHideAFailure) {
     });
 }
 
+TEST_P(GpuShuffleMemory, LeavesAloneAGraphThatAnotherStreamCaptures) {
+    run_on_gpus(GetParam(), [](Communicator& comm, Process&, Gpu& gpu) {
+        const auto data = gpu.upload(blob(50'000, 1));
+        gpu.finish();
+        const Gpu other;
+        auto* captured = static_cast<cudaStream_t>(other.stream.handle);
+        ASSERT_EQ(CUDA(cudaStreamBeginCapture)(captured, cudaStreamCaptureModeGlobal), cudaSuccess);
+        Shuffle shuffle(comm, {.partitions = 2});
+        for (const int partition : {0, 1}) shuffle.insert(partition, {}, data, gpu.stream);
+        shuffle.finish();
+        cudaGraph_t graph = nullptr;
+        EXPECT_EQ(CUDA(cudaStreamEndCapture)(captured, &graph), cudaSuccess);
+        EXPECT_EQ(number(shuffle, "received_bytes"), 2 * (50'000 + sizeof(std::uint64_t)));
+    });
+}
+
 TEST(GpuShuffleOnDoubles, CudaFailingIsAnErrorOnlyIfThereIsNoWayRound) {
     run_on_gpus({}, [](Communicator& comm, Process&, Gpu& gpu) {
         const auto data = gpu.upload(blob(50'000, 1));

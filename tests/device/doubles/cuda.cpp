@@ -71,6 +71,13 @@ int doubles::current() {
     return chosen;
 }
 
+void doubles::unsafe_in_capture(const std::string& call) {
+    if (capture_mode == cudaStreamCaptureModeRelaxed) return;
+    for (const auto& stream : world.streams) {
+        if (stream.capturing) misuse(call + " that spoils the capture of a graph");
+    }
+}
+
 void doubles::misuse(const std::string& what) {
     std::fprintf(stderr, "misuse: %s\n", what.c_str());
     std::abort();
@@ -220,6 +227,7 @@ cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* 
 }
 
 cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
+    current();
     std::swap(*mode, capture_mode);
     return cudaSuccess;
 }
@@ -244,16 +252,13 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
 cudaError_t cudaEventQuery(cudaEvent_t event) {
     if (must_fail("cudaEventQuery")) return refuse(cudaErrorLaunchFailure);
     const Lock lock(world.mutex);
-    for (const auto& stream : world.streams) {
-        if (stream.capturing && capture_mode != cudaStreamCaptureModeRelaxed) {
-            misuse("a query that spoils the capture of a graph");
-        }
-    }
+    unsafe_in_capture("a query");
     return event->reached() ? cudaSuccess : cudaErrorNotReady;
 }
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
     Lock lock(world.mutex);
+    unsafe_in_capture("a wait");
     await(lock, *event);
     return cudaSuccess;
 }

@@ -33,6 +33,7 @@ std::size_t bytes_in(const std::function<bool(int)>& place) {
 cudaError_t allocate(void** memory, std::size_t bytes, bool usable) {
     if (must_fail("cudaMalloc")) return refuse(cudaErrorMemoryAllocation);
     const Lock lock(world.mutex);
+    unsafe_in_capture("an allocation");
     const int gpu = current();
     if (bytes > world.capacity ||
         bytes + bytes_in([&](int place) { return place == gpu; }) > world.capacity) {
@@ -48,6 +49,7 @@ cudaError_t allocate(void** memory, std::size_t bytes, bool usable) {
 
 void release(void* memory, bool is_pinned) {
     const Lock lock(world.mutex);
+    if (is_pinned) unsafe_in_capture("unpinning");
     const auto found = world.blocks.find(static_cast<std::byte*>(memory));
     if (found == world.blocks.end() || (found->second.gpu == pinned) != is_pinned) {
         misuse("freeing what was not allocated");
@@ -146,6 +148,7 @@ cudaError_t cudaFreeAsync(void* memory, cudaStream_t stream) {
 cudaError_t cudaHostRegister(void* memory, std::size_t bytes, unsigned /*flags*/) {
     if (must_fail("cudaHostRegister")) return refuse(cudaErrorMemoryAllocation);
     const Lock lock(world.mutex);
+    unsafe_in_capture("pinning");
     current();
     if (bytes == 0 || (reinterpret_cast<std::uintptr_t>(memory) | bytes) % getpagesize() != 0) {
         misuse("pinning part of a page");

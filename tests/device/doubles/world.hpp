@@ -64,6 +64,9 @@ cudaError_t refuse(cudaError_t error);
 /// The current GPU, which gets a context.
 int current();
 
+/// For a call that CUDA forbids, in its default mode, while any stream captures. Needs the lock.
+void unsafe_in_capture(const std::string& call);
+
 decltype(cuPointerGetAttributes) pointer_attributes;
 
 }  // namespace doubles
