@@ -97,16 +97,6 @@ void copy_bits(Pen& pen, std::uint64_t before, const std::byte* source, Rows slo
     }
 }
 
-template <class T>
-void gather(Pen& pen, const std::byte* source, Rows slots) {
-    auto* const target = pen.claim(slots.count * sizeof(T));
-    source += slots.base * sizeof(T);
-#pragma GCC unroll 8
-    for (std::uint64_t index = 0; index < slots.count; ++index) {
-        store(target, index, load<T>(source, slots.picks[index]));
-    }
-}
-
 void copy_fixed(Pen& pen, std::size_t width, const std::byte* source, Rows slots) {
     if (!pen) return;
     if (!slots.picks) return pen.put({source + slots.base * width, slots.count * width});

@@ -26,6 +26,16 @@ constexpr std::size_t most_outputs = 8192;
 
 constexpr std::size_t line = 64;
 
+/// Each piece's rows in a window go somewhere else, which the processor cannot foresee. So it is
+/// asked for the place so many pieces ahead, up to so many bytes.
+constexpr std::size_t pieces_ahead = 4;
+constexpr std::size_t most_written_ahead = KiB;
+
+void write_ahead(const Pen& pen, std::size_t bytes) noexcept {
+    if (!pen) return;
+    for (std::size_t at = 0; at < bytes; at += line) __builtin_prefetch(pen.at + at, 1);
+}
+
 /// Asks for the memory of some rows of a column, which picking them would touch in no order.
 class ReadAhead {
 public:
@@ -209,9 +219,16 @@ void Scatter::pass(const Chunk& chunk, std::span<const std::uint32_t> pieces, bo
     }
 }
 
-void Scatter::append_column(const Chunk& chunk, const Type& column,
-                            std::span<const std::uint32_t> pieces) {
+/// Calls `copy` with each piece's rows of `column` and its Outputs, window by window.
+template <class Copy>
+void Scatter::sweep(const Chunk& chunk, const Type& column, std::span<const std::uint32_t> pieces,
+                    Copy copy) {
     const auto& sorting = chunk.sorting;
+    const auto groups = sorting.groups();
+    const auto nodes = column.nodes;
+    auto* const outputs = outputs_.data();
+    const auto usual_bytes = sorting.window(0).count / groups.size() * column.width;
+    const auto written_ahead = std::min(usual_bytes + line, most_written_ahead);
     for (std::size_t window = 0; window < sorting.windows(); ++window) {
         const bool last = window + 1 == sorting.windows();
         const auto& next = last && &column != &schema_.children.back() ? (&column)[1] : column;
@@ -219,11 +236,31 @@ void Scatter::append_column(const Chunk& chunk, const Type& column,
                         pieces.size());
         for (std::size_t index = 0; index < pieces.size(); ++index) {
             ahead.step();
-            append(column, chunk.batch + column.at,
-                   sorting.rows_of(sorting.groups()[pieces[index]], window),
-                   &outputs_[index * column.nodes]);
+            if (index + pieces_ahead < pieces.size()) {
+                write_ahead(outputs[(index + pieces_ahead) * nodes].first, written_ahead);
+            }
+            copy(sorting.rows_of(groups[pieces[index]], window), outputs + index * nodes);
         }
     }
+}
+
+void Scatter::append_column(const Chunk& chunk, const Type& column,
+                            std::span<const std::uint32_t> pieces) {
+    const auto* const view = chunk.batch + column.at;
+    const bool plain = column.form == Form::fixed && view->validity == nullptr &&
+                       std::has_single_bit(column.width) && column.width <= 8;
+    if (!plain) {
+        return sweep(chunk, column, pieces,
+                     [&](Rows rows, Output* out) { append(column, view, rows, out); });
+    }
+    // For the few rows that a piece has in a window, append() takes as long to choose as to copy.
+    const auto* const values = view->first + view->offset * column.width;
+    with_unsigned(column.width, [&](auto zero) {
+        sweep(chunk, column, pieces, [&, values](Rows rows, Output* out) {
+            if (rows.picks == nullptr) return append(column, view, rows, out);
+            gather<decltype(zero)>(out->first, values, rows);
+        });
+    });
 }
 
 /// Gives the bytes of all pieces, or more than any room if one of them overflows its offsets.
@@ -263,8 +300,11 @@ void Scatter::write(Chunk& chunk, std::span<const shuffle::Plot> plots) {
             target += entry.size;
         }
     }
+    // In this order, each window's row numbers are read from front to back.
+    const auto pieces = chunk.chosen.first(count);
+    std::ranges::sort(pieces, {}, [&](auto piece) { return chunk.sorting.groups()[piece].slot; });
     pass(
-        chunk, chunk.chosen.first(count), true,
+        chunk, pieces, true,
         [&](std::size_t piece, const Type& column, Output* out) {
             const auto* const extents = &chunk.extents[piece * schema_.nodes + column.at];
             for (std::size_t node = 0; node < column.nodes; ++node)

@@ -31,6 +31,9 @@ private:
     template <class Before, class After>
     void pass(const Chunk& chunk, std::span<const std::uint32_t> pieces, bool writing,
               Before before, After after);
+    template <class Copy>
+    void sweep(const Chunk& chunk, const Type& column, std::span<const std::uint32_t> pieces,
+               Copy copy);
     void append_column(const Chunk& chunk, const Type& column,
                        std::span<const std::uint32_t> pieces);
     void stage(Chunk& chunk, std::uint64_t bytes);

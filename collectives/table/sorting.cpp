@@ -7,9 +7,9 @@ namespace {
 
 /// A window of an 8-byte column and the next one, which is read ahead, fill a quarter of a 512 KiB
 /// cache. With many partitions a window is longer, so that each has some rows in it: at
-/// 4,096 partitions, 16 to 64 rows measured alike, and 8 or 256 worse.
+/// 4,096 partitions, 10 to 16 rows measured best, and 8 or 64 worse.
 constexpr std::size_t shortest_window = 8192;
-constexpr std::size_t window_rows_per_partition = 32;
+constexpr std::size_t window_rows_per_partition = 16;
 
 /// More positions than Post::by_position() lists are sorted by digits of this many bits.
 constexpr unsigned digit_bits = 11;
