@@ -1,5 +1,7 @@
 """On a real cluster, results equal Dask's and pandas' own."""
 
+import contextlib
+
 import dask.dataframe as dd
 import distributed
 import faro.dask
@@ -83,7 +85,7 @@ def test_the_first_program_in_the_docs(client, capsys):
     program = first_program("docs/dask.md")
     start = "distributed.Client(n_workers=2)"
     assert start in program
-    names = {"__name__": "__main__", "running": client}
+    names = {"__name__": "__main__", "running": contextlib.nullcontext(client)}
     exec(program.replace(start, "running"), names)
     assert len(names["by_name"]) == len(names["joined"]) == len(names["events"])
     printed = capsys.readouterr().out
