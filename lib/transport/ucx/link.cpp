@@ -90,8 +90,17 @@ void Link::end(Parting how, std::string reason) {
 }
 
 // UCX reports a peer that closed in good order just as one that died.
-void Link::lose(ucs_status_t status) {
-    end(Parting::gone, "cannot be reached over UCX: " + Remarks::explain(status));
+void Link::lose(ucs_status_t status) noexcept {
+    try {
+        end(Parting::gone, "cannot be reached over UCX: " + Remarks::explain(status));
+    } catch (...) {
+        keep_exception();
+    }
+}
+
+void Link::keep_exception() noexcept {
+    exception_ = std::current_exception();
+    stir();
 }
 
 Link::Operation& Link::enlist(std::list<Operation>& list, const Header& header, Flow* flow) {
@@ -162,9 +171,13 @@ void Link::start(Transfer& transfer) {
 
 void Link::cancel(Transfer& transfer) {
     for (auto* flows : {&outbound_, &inbound_}) {
-        for (Flow& flow : *flows) flow.failed |= flow.transfer == &transfer;
+        const auto flow = std::ranges::find(*flows, &transfer, &Flow::transfer);
+        if (flow == flows->end()) continue;
+        flow->failed = true;
+        return stir();
     }
-    stir();
+    // There was no memory for its flow, so UCX never had it.
+    if (transfer.is(Transfer::State::active)) transfer.end(Transfer::State::failed);
 }
 
 // One transfer's pieces follow each other, so the receiver needs to know only the latest transfer.
@@ -185,7 +198,17 @@ void Link::send_pieces() {
     }
 }
 
-ucs_status_t Link::receive(const Header& header, void* data, std::size_t length, bool rendezvous) {
+ucs_status_t Link::receive(const Header& header, void* data, std::size_t length,
+                           bool rendezvous) noexcept {
+    try {
+        return admit(header, data, length, rendezvous);
+    } catch (...) {
+        keep_exception();
+        return UCS_OK;
+    }
+}
+
+ucs_status_t Link::admit(const Header& header, void* data, std::size_t length, bool rendezvous) {
     // Not taking a rendezvous declines it, which completes the sender's request.
     if (deaf_) return UCS_OK;
     if (!std::exchange(used_, true)) stir();
@@ -304,6 +327,7 @@ void Link::settle() {
 
 void Link::advance() {
     stirred_ = false;
+    if (exception_ && !deaf_) std::rethrow_exception(exception_);
     settle();
     // UCX makes an endpoint of its own for a peer that called first. Ours takes that one over, so
     // that we hear of its errors and can close it.

@@ -5,6 +5,7 @@
 
 #include <ucp/api/ucp.h>
 
+#include <exception>
 #include <list>
 #include <map>
 #include <optional>
@@ -65,7 +66,10 @@ public:
     void cancel(Transfer& transfer);
 
     /// The active-message callback, for what this peer sent.
-    ucs_status_t receive(const Header& header, void* data, std::size_t length, bool rendezvous);
+    ucs_status_t receive(const Header& header, void* data, std::size_t length,
+                         bool rendezvous) noexcept;
+
+    /// Throws for want of memory, here or in a callback. The link must then be cut.
     void advance();
 
     /// Stops listening, and lets what was sent leave. idle() says when it has.
@@ -119,7 +123,8 @@ private:
     [[nodiscard]] bool connect();
     void stir();
     void end(Parting how, std::string reason);
-    void lose(ucs_status_t status);
+    void lose(ucs_status_t status) noexcept;
+    void keep_exception() noexcept;
     void deafen();
 
     Operation& enlist(std::list<Operation>& list, const Header& header, Flow* flow);
@@ -130,6 +135,7 @@ private:
     void post_flush();
     void send_pieces();
 
+    ucs_status_t admit(const Header& header, void* data, std::size_t length, bool rendezvous);
     [[nodiscard]] bool in_turn(const Header& header) const;
     [[nodiscard]] Flow* flow_for(const Header& header);
     void take_eager(const Header& header, ByteView piece);
@@ -151,6 +157,8 @@ private:
     bool deaf_ = false;
     bool closed_ = false;
     std::optional<Ending> ending_;
+    /// What a callback could not throw through UCX.
+    std::exception_ptr exception_;
 
     std::uint64_t last_sent_ = 0;
     /// The last piece of any transfer that the caller has seen done.

@@ -209,13 +209,8 @@ private:
         if (header.job != transport.hub_.job || header.sender >= transport.links_.size()) {
             return UCS_OK;
         }
-        try {
-            const bool rendezvous = (about->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) != 0;
-            return transport.links_[header.sender]->receive(header, data, length, rendezvous);
-        } catch (...) {
-            transport.hub_.sink.broke(current_error());
-            return UCS_OK;
-        }
+        const bool rendezvous = (about->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) != 0;
+        return transport.links_[header.sender]->receive(header, data, length, rendezvous);
     }
 
     Hub hub_;

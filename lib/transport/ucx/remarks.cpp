@@ -55,8 +55,13 @@ Remarks::~Remarks() {
     current = outer_;
 }
 
-void Remarks::add(const char* line) {
-    if (text_.size() < longest_line) text_.append(text_.empty() ? "" : "; ").append(line);
+void Remarks::add(const char* line) noexcept {
+    try {
+        if (text_.size() < longest_line) text_.append(text_.empty() ? "" : "; ").append(line);
+    } catch (const std::bad_alloc&) {
+        // The status alone will have to do.
+        return;
+    }
 }
 
 std::string Remarks::explain(ucs_status_t status) {

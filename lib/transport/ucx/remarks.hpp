@@ -22,7 +22,7 @@ public:
     /// The status in words, with what UCX has logged in the current call, which often says more.
     [[nodiscard]] static std::string explain(ucs_status_t status);
 
-    void add(const char* line);
+    void add(const char* line) noexcept;
 
 private:
     Remarks* outer_;

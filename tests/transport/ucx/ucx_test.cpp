@@ -8,6 +8,27 @@
 
 #include <thread>
 
+namespace {
+/// Counts this thread's allocations down to one that fails. At 0, none does.
+thread_local int doomed_allocation = 0;
+}  // namespace
+
+// These replace the library's own, in the module too.
+#pragma GCC visibility push(default)
+[[gnu::noinline]] void* operator new(std::size_t bytes) {
+    const bool doomed = doomed_allocation > 0 && --doomed_allocation == 0;
+    void* memory = doomed ? nullptr : std::malloc(std::max<std::size_t>(bytes, 1));
+    if (memory == nullptr) throw std::bad_alloc();
+    return memory;
+}
+[[gnu::noinline]] void operator delete(void* memory) noexcept {
+    std::free(memory);
+}
+[[gnu::noinline]] void operator delete(void* memory, std::size_t /*bytes*/) noexcept {
+    std::free(memory);
+}
+#pragma GCC visibility pop
+
 namespace faro::test {
 namespace {
 
@@ -95,6 +116,48 @@ TEST(Ucx, LeavesASignalToTheThreadThatWaitsForIt) {
         // Fatal if UCX's thread may take it.
         kill(getpid(), SIGTERM);
         EXPECT_EQ(sigwaitinfo(&term, nullptr), SIGTERM);
+        self.meet();
+    });
+}
+
+TEST(Ucx, CutsAPeerWhoseMessageItHadNoMemoryFor) {
+    run_endpoints(forced, {}, [](Endpoint& self) {
+        self.connect();
+        if (self.rank() == 1) {
+            self->send(0, {}, pattern(100, 1));
+        } else {
+            doomed_allocation = 1;
+            self.until([&] { return self.failure.has_value(); });
+            EXPECT_THAT(self.failure, Is(ErrorCode::out_of_resources));
+            EXPECT_FALSE(self->connected(1)) << "later messages would wait for the lost one";
+            self.failure.reset();
+        }
+        self.meet();
+    });
+}
+
+TEST(Ucx, SurvivesWantOfMemoryWhileItReportsADeath) {
+    for (const int allocation : {1, 2, 3}) {
+        run_endpoints(forced, {}, [&](Endpoint& self) {
+            self.connect();
+            if (self.rank() == 1) self.process.die();
+            doomed_allocation = allocation;
+            self.until([&] { return self.failure || self.partings.contains(1); });
+            EXPECT_EQ(std::exchange(doomed_allocation, 0), 0);
+            EXPECT_FALSE(self->connected(1));
+            self.failure.reset();
+        });
+    }
+}
+
+TEST(Ucx, CancelsATransferThatItHadNoMemoryToStart) {
+    run_endpoints(forced, {}, [](Endpoint& self) {
+        Bytes memory(100);
+        Transfer transfer{1 - self.rank(), {}, memory, State::active};
+        doomed_allocation = 1;
+        EXPECT_THROW(self->start(transfer), std::bad_alloc);
+        self->cancel(transfer);
+        EXPECT_TRUE(transfer.is(State::failed));
         self.meet();
     });
 }
