@@ -90,16 +90,13 @@ public:
     [[nodiscard]] std::string card() const override {
         std::vector<Address> addresses;
         for (const auto& one : offered_) addresses.push_back(one.address);
-        return Writer().put(self_.version).put_list(addresses).blob();
+        return Writer().put_list(addresses).blob();
     }
 
     void introduce(std::vector<std::string> cards) override {
         for (int rank = 0; rank < self_.size; ++rank) {
             Reader reader(cards.at(rank));
-            if (reader.empty()) continue;
-            const Identity other{rank, self_.size, reader.get<std::uint32_t>()};
-            if (auto error = disagreement(self_, other)) throw std::move(*error);
-            peers_[rank].addresses = reader.get_list<Address>();
+            if (!reader.empty()) peers_[rank].addresses = reader.get_list<Address>();
         }
     }
 

@@ -90,17 +90,6 @@ TEST(Tcp, GivesUpOnAPeerThatNeverAnswers) {
         [](NetworkSetup& setup) { setup.peer_timeout = 50ms; });
 }
 
-TEST(Tcp, RefusesACardOfAnotherWireVersion) {
-    run_endpoints(sockets, {}, [](Endpoint& self) {
-        const auto other = Writer().put<std::uint32_t>(999).blob();
-        if (self.rank() == 1) return;
-        EXPECT_THAT(error_of([&] {
-                        self->introduce({self->card(), other});
-                    }),
-                    Is(ErrorCode::mismatch, "wire version 999", 1));
-    });
-}
-
 TEST(Tcp, NamesTheDescriptorLimitWhenCallingOrCalled) {
     for (const int caller : {0, 1}) {
         run_endpoints(sockets, {}, [&](Endpoint& self) {
