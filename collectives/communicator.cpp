@@ -1,5 +1,6 @@
 #include <faro/communicator.hpp>
 
+#include "collectives/forked.hpp"
 #include "collectives/state.hpp"
 #include "lib/memory/budget.hpp"
 #include "lib/memory/device_budget.hpp"
@@ -7,11 +8,18 @@
 namespace faro {
 namespace {
 
-static_assert(static_cast<int>(Op::allreduce) == static_cast<int>(detail::Collective::allreduce));
-
-Op op_of(const detail::Arguments& arguments) {
+/// Programs compile these numbers in, and ranks send each other those of Op.
+constexpr Op op_of(const detail::Arguments& arguments) {
     return static_cast<Op>(arguments.collective);
 }
+
+static_assert(op_of({detail::Collective::barrier}) == Op::barrier &&
+              op_of({detail::Collective::broadcast}) == Op::broadcast &&
+              op_of({detail::Collective::allgather}) == Op::allgather &&
+              op_of({detail::Collective::allgatherv}) == Op::allgatherv &&
+              op_of({detail::Collective::alltoall}) == Op::alltoall &&
+              op_of({detail::Collective::alltoallv}) == Op::alltoallv &&
+              op_of({detail::Collective::allreduce}) == Op::allreduce);
 
 }  // namespace
 
@@ -26,8 +34,7 @@ Communicator& Communicator::operator=(Communicator&& other) noexcept {
 }
 
 Communicator::~Communicator() {
-    // A forked child's copy shares memory with its parent's, and so must never be destroyed.
-    if (state_ && state_->forked()) new std::shared_ptr<CommunicatorState>(std::move(state_));
+    forget_if_forked(state_);
 }
 
 CommunicatorState& Communicator::state() const {

@@ -1,5 +1,6 @@
 #include <faro/request.hpp>
 
+#include "collectives/forked.hpp"
 #include "lib/base/error.hpp"
 #include "lib/runtime/work.hpp"
 
@@ -25,8 +26,7 @@ Request& Request::operator=(Request&& other) noexcept {
 }
 
 Request::~Request() {
-    if (work_ && work_->forked()) [[maybe_unused]]
-        const auto* inert = work_.release();
+    forget_if_forked(work_);
 }
 
 bool Request::test() {

@@ -4,6 +4,15 @@
 #include "lib/runtime/work.hpp"
 
 namespace faro {
+namespace {
+
+/// Started calls come first, and the exchange is theirs until they have finished.
+void finish_started(Channel& channel, Queue& queue, Op next) {
+    Queue::Until drained(queue, next, queue.last_pushed());
+    Waiter(channel, drained).wait();
+}
+
+}  // namespace
 
 Error in_context(std::string_view call, int rank, const Error& cause) {
     return {cause.code(), fmt::format("{} on rank {}: {}", call, rank, cause.what()), cause.peer()};
@@ -102,10 +111,7 @@ void CommunicatorState::run(const Turn& turn, const detail::Arguments& arguments
     try {
         if (channel().failed()) throw Error(channel().failure());
         operation_.prepare(turn.op, turn.number, arguments, infer);
-        if (!queue_.empty()) {
-            Queue::Until drained(queue_, turn.op, queue_.last_pushed());
-            Waiter(channel(), drained).wait();
-        }
+        if (!queue_.empty()) finish_started(channel(), queue_, turn.op);
         exchanging = true;
         channel().enter(name_of(turn.op), turn.number);
         Waiter(channel(), operation_).wait();
@@ -147,8 +153,7 @@ std::shared_ptr<void> CommunicatorState::run_on_gpu(Op op, const detail::Argumen
     const Turn turn(*this, op);
     try {
         if (channel().failed()) throw Error(channel().failure());
-        Queue::Until drained(queue_, op, queue_.last_pushed());
-        if (!queue_.empty()) Waiter(channel(), drained).wait();
+        if (!queue_.empty()) finish_started(channel(), queue_, op);
         channel().enter(name_of(op), turn.number);
         auto memory = gpu_.run(op, turn.number, arguments, stream, counts);
         channel().leave();
