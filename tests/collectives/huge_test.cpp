@@ -45,59 +45,57 @@ void for_each_mark(
     visit(block.last(8 * KiB), noise(1, 8 * KiB));
 }
 
-enum class Way { single_copy, shared, chunks, tcp, ucx };
-
-void send_a_huge_block(Way way, const std::string& counter) {
-    if (static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES) * getpagesize()) < 3 * huge) {
-        GTEST_SKIP() << "needs 6 GiB of memory";
+/// From rank 0's `block` into rank 1's, by the way that `counter` counts.
+void send_a_huge_block(Communicator comm, std::span<std::byte> block, const std::string& counter) {
+    SCOPED_TRACE(counter);
+    const std::array<std::size_t, 2> none{};
+    if (comm.rank() == 0) {
+        auto shared = comm.allocate<std::byte>(counter == "shm_shared_bytes" ? huge : 0);
+        if (!shared.empty()) block = shared;
+        for_each_mark(block, [](auto piece, auto mark) { std::ranges::copy(mark, piece.begin()); });
+        comm.alltoallv(block, std::array{none[0], huge}, block.first(0), none);
+        const auto sent = comm.statistics();
+        EXPECT_EQ(sent.at(counter) / GiB, 2U) << testing::PrintToString(sent);
+        return;
     }
-    Job job{.deadline = 5min};
-    if (way == Way::tcp) job.wiring = Wiring::tcp;
-    if (way == Way::ucx) job.wiring = Wiring::ucx;
-    run_processes(job, [&](Process& self) {
-        // Ranks that share a core prefer the single copy.
-        if (way == Way::single_copy || way == Way::chunks) keep_to_one_core();
-        if (way == Way::chunks) refuse_process_vm_readv();
-        auto comm = join(self);
-        const Sparse memory(huge);
-        const bool sends = comm.rank() == 0;
-        auto shared = comm.allocate<std::byte>(sends && way == Way::shared ? huge : 0);
-        const auto block = shared.empty() ? memory.span() : std::span<std::byte>(shared);
-        const std::array<std::size_t, 2> none{};
-        if (sends) {
-            for_each_mark(block,
-                          [](auto piece, auto mark) { std::ranges::copy(mark, piece.begin()); });
-            comm.alltoallv(block, std::array{none[0], huge}, block.first(0), none);
-            const auto sent = comm.statistics();
-            EXPECT_EQ(sent.at(counter) / GiB, 2U) << testing::PrintToString(sent);
-            return;
+    madvise(block.data(), block.size(), MADV_HUGEPAGE);
+    std::memset(block.data(), 0xff, block.size());
+    comm.alltoallv(block.first(0), none, block, std::array{huge, none[0]});
+    for_each_mark(block, [](auto piece, auto mark) {
+        EXPECT_TRUE(std::ranges::equal(piece, mark));
+        std::ranges::fill(piece, std::byte{0});
+    });
+    EXPECT_EQ(std::memcmp(block.data(), block.data() + 1, huge - 1), 0) << "the rest is not 0";
+}
+
+class HugeBlock : public testing::Test {
+    void SetUp() override {
+        if (static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES) * getpagesize()) < 3 * huge) {
+            GTEST_SKIP() << "needs 6 GiB of memory";
         }
-        madvise(block.data(), block.size(), MADV_HUGEPAGE);
-        std::memset(block.data(), 0xff, block.size());
-        comm.alltoallv(block.first(0), none, block, std::array{huge, none[0]});
-        for_each_mark(block, [](auto piece, auto mark) {
-            EXPECT_TRUE(std::ranges::equal(piece, mark));
-            std::ranges::fill(piece, std::byte{0});
-        });
-        EXPECT_EQ(std::memcmp(block.data(), block.data() + 1, huge - 1), 0) << "the rest is not 0";
+    }
+};
+
+// One test, since fresh pages for each way would take most of the time.
+TEST_F(HugeBlock, ArrivesByTcpAndByEachTierOfSharedMemory) {
+    const bool readable = siblings_are_readable();
+    run_processes({.deadline = 5min}, [&](Process& self) {
+        const Sparse memory(huge);
+        send_a_huge_block(join(self, Options{}.set("transports", "tcp")), memory.span(),
+                          "tcp_bytes");
+        send_a_huge_block(join(self), memory.span(), "shm_shared_bytes");
+        // Ranks that share a core prefer the single copy.
+        keep_to_one_core();
+        if (readable) send_a_huge_block(join(self), memory.span(), "shm_single_copy_bytes");
+        refuse_process_vm_readv();
+        send_a_huge_block(join(self), memory.span(), "shm_chunk_bytes");
     });
 }
 
-TEST(HugeBlock, ArrivesBySingleCopy) {
-    if (!siblings_are_readable()) GTEST_SKIP() << "this machine refuses process_vm_readv";
-    send_a_huge_block(Way::single_copy, "shm_single_copy_bytes");
-}
-TEST(HugeBlock, ArrivesFromASharedBuffer) {
-    send_a_huge_block(Way::shared, "shm_shared_bytes");
-}
-TEST(HugeBlock, ArrivesInChunks) {
-    send_a_huge_block(Way::chunks, "shm_chunk_bytes");
-}
-TEST(HugeBlock, ArrivesByTcp) {
-    send_a_huge_block(Way::tcp, "tcp_bytes");
-}
-TEST(HugeBlock, ArrivesByUcx) {
-    send_a_huge_block(Way::ucx, "ucx_bytes");
+TEST_F(HugeBlock, ArrivesByUcx) {
+    run_processes({.wiring = Wiring::ucx, .deadline = 5min}, [](Process& self) {
+        send_a_huge_block(join(self), Sparse(huge).span(), "ucx_bytes");
+    });
 }
 
 using HugeOffsets = testing::TestWithParam<Job>;
