@@ -47,7 +47,7 @@ core_deps = [
   threads_dep,
   fmt_dep,
   dependency('dl'),
-  dependency('hwloc', include_type: 'system'),
+  dependency('hwloc', version: ['>=2.1', '<3'], include_type: 'system'),
   dependency('libsodium', include_type: 'system'),
   dependency('nlohmann_json', include_type: 'system'),
   # Used as a header alone.
