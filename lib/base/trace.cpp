@@ -1,5 +1,6 @@
 #include "lib/base/trace.hpp"
 
+#include "lib/base/bounded_lock.hpp"
 #include "lib/base/error.hpp"
 #include "lib/base/settings.hpp"
 
@@ -127,8 +128,8 @@ void Trace::record(char phase, const char* name, const char* label, std::uint64_
 
 void Trace::flush() noexcept {
     if (path_.empty() || birthplace_.forked()) return;
-    const std::lock_guard lock(mutex_);
-    if (!events_.empty()) write_out();
+    const auto lock = lock_if_it_comes_free(mutex_);
+    if (lock && !events_.empty()) write_out();
 }
 
 void Trace::write_out() noexcept {

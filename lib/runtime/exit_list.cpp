@@ -19,7 +19,7 @@ List& list();
 /// Runs after the program's own exit handlers and static destructors, which may still communicate.
 [[gnu::destructor]] void leave_all() {
     const std::lock_guard lock(list().mutex);
-    for (auto* runtime : std::exchange(list().runtimes, {})) runtime->leave();
+    for (auto* runtime : std::exchange(list().runtimes, {})) runtime->leave_at_exit();
 }
 
 /// A child's runtimes are its parent's, and the lock may have been held by a thread it lacks.

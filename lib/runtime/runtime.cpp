@@ -1,5 +1,6 @@
 #include "lib/runtime/runtime.hpp"
 
+#include "lib/base/bounded_lock.hpp"
 #include "lib/runtime/exit_list.hpp"
 
 #include <poll.h>
@@ -13,19 +14,6 @@ namespace {
 /// has failed. In a healthy job its last data may be held up by the link, so it waits longer.
 constexpr Duration hasty_goodbye = 2s;
 constexpr Duration longest_goodbye = 30s;
-
-/// False if it stays held, as when exit() is called by a signal handler that interrupted its
-/// holder.
-bool comes_free(std::mutex& mutex, std::atomic<int>& contenders) {
-    constexpr int most_tries = 2000;
-    ++contenders;
-    std::unique_lock lock(mutex, std::defer_lock);
-    for (int tries = 0; tries < most_tries && !lock.try_lock(); ++tries) {
-        std::this_thread::sleep_for(1ms);
-    }
-    --contenders;
-    return lock.owns_lock();
-}
 
 }  // namespace
 
@@ -146,8 +134,14 @@ void Runtime::handle(Event& event) {
     }
 }
 
+void Runtime::leave_at_exit() noexcept {
+    ++contenders_;
+    const bool came_free = lock_if_it_comes_free(mutex_).owns_lock();
+    --contenders_;
+    if (came_free) leave();
+}
+
 void Runtime::leave() noexcept {
-    if (!comes_free(mutex_, contenders_)) return;
     trace_->flush();
     watcher_.stop();
     const auto held = access();

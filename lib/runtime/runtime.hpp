@@ -109,11 +109,13 @@ public:
     /// For a caller that has been polling the network, and stops while somebody still needs it.
     void hand_network_back();
 
-    /// Says goodbye and closes the transports, within a bounded time. Done at exit too, so that a
-    /// rank which never destroys its communicators does not seem to have died.
-    void leave() noexcept;
+    /// So that a rank which never destroys its communicators does not seem to have died.
+    void leave_at_exit() noexcept;
 
 private:
+    /// Says goodbye and closes the transports, within a bounded time.
+    void leave() noexcept;
+
     void read_mail();
     bool settle() noexcept;
     void handle(Event& event);

@@ -276,6 +276,20 @@ TEST(ExitHandler, DoesNotHangWhenASignalHandlerExitsInTheMiddleOfASend) {
     });
 }
 
+TEST(ExitHandler, DoesNotHangWhenASignalHandlerExitsWhileTheTraceIsWritten) {
+    const TemporaryDirectory traces;
+    run_processes({}, [&](Process& self) {
+        auto comm = join(self, Options{}.set("trace", traces.path() + "/trace.json"));
+        comm.barrier();
+        self.sync();
+        if (comm.rank() == 1) {
+            std::signal(SIGSYS, [](int) { std::exit(0); });
+            filter_system_calls({SYS_pwrite64}, SECCOMP_RET_TRAP);
+        }
+        EXPECT_EQ(error_in_barriers(comm).value().peer(), 1);
+    });
+}
+
 TEST(SingleCopy, MayBeRefusedOnOneRank) {
     run_processes({.size = 3}, [](Process& self) {
         keep_to_one_core();
