@@ -210,7 +210,7 @@ ucs_status_t Link::receive(const Header& header, void* data, std::size_t length,
 
 ucs_status_t Link::admit(const Header& header, void* data, std::size_t length, bool rendezvous) {
     // Not taking a rendezvous declines it, which completes the sender's request.
-    if (deaf_) return UCS_OK;
+    if (deaf_ || exception_) return UCS_OK;
     if (!std::exchange(used_, true)) stir();
     wiring_up_ = false;
     const bool message = header.size == 0;
