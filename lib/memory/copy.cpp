@@ -12,7 +12,7 @@ namespace faro {
 #if defined(__x86_64__)
 namespace {
 
-constexpr std::size_t line = 64;
+constexpr std::size_t line_bytes = 64;
 
 /// Processors prefetch for reading by themselves, but not for ownership. Asking this far ahead made
 /// a copy into another die's lines 15% faster than glibc's; 512 to 2,048 measured alike.
@@ -21,9 +21,9 @@ constexpr std::size_t lead = 1024;
 template <bool Streaming>
 [[gnu::target("avx2,prfchw")]] void copy_with_avx2(std::byte* target, const std::byte* source,
                                                    std::size_t bytes) noexcept {
-    std::size_t done = std::min(bytes, -reinterpret_cast<std::uintptr_t>(target) % line);
+    std::size_t done = std::min(bytes, -reinterpret_cast<std::uintptr_t>(target) % line_bytes);
     std::memcpy(target, source, done);
-    for (; bytes - done >= line; done += line) {
+    for (; bytes - done >= line_bytes; done += line_bytes) {
         if (!Streaming && bytes - done > lead) {
             __builtin_prefetch(source + done + lead);
             __builtin_prefetch(target + done + lead, 1);

@@ -13,7 +13,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from harness import BUILD, ROOT, run_command
+from harness import BUILD, ROOT, first_program, run_command
 
 rebuilds = pytest.mark.skipif(
     os.environ.get("INSTALL_TESTS") != "all", reason="compiles faro again; set INSTALL_TESTS=all"
@@ -32,10 +32,6 @@ def run(*command, cwd=None, user=None, **variables):
     done = run_command(command, cwd=cwd, user=user, env=environment, deadline=1500)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
-
-
-def first_program(page, language):
-    return re.search(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[1]
 
 
 def compile_with_pkg_config(prefix, compiler, source, program):
