@@ -79,6 +79,8 @@ public:
     [[nodiscard]] bool connected() const noexcept {
         return used_ && !closed_ && endpoint_ != nullptr;
     }
+    /// Or never will be.
+    [[nodiscard]] bool wired_up() const noexcept { return !wiring_up_ || closed_ || ending_; }
     [[nodiscard]] bool idle() const noexcept {
         return (wiring_up_ && !connected()) || (leaving_.empty() && landing_.empty());
     }

@@ -19,8 +19,9 @@
 namespace faro::ucx {
 namespace {
 
-/// How long closing waits for messages to leave, and then for UCX to give up the rest.
-constexpr Duration linger = 500ms;
+/// How long opening waits for peers to answer, and closing for messages to leave and then for UCX
+/// to give up the rest.
+constexpr Duration longest_wait = 500ms;
 
 // One failed accept closes UCX's listener for good, and says nothing to the peer that called.
 void check_descriptor_limit(std::size_t workers, std::size_t tcp_peers) {
@@ -67,9 +68,9 @@ public:
     ~UcxTransport() override {
         const Remarks remarks;
         for (const auto& link : links_) link->flush();
-        wait_until_idle();
+        poll_until(&Link::idle);
         for (const auto& link : links_) link->cut();
-        wait_until_idle();
+        poll_until(&Link::idle);
         workers_.clear();
     }
 
@@ -104,6 +105,9 @@ public:
         for (std::size_t peer = 0; peer < links_.size(); ++peer) {
             if (peer != hub_.rank) links_[peer]->connect_early();
         }
+        // It also fails an assertion if a peer is lost just after accepting our call. So the calls
+        // are finished here, and no later loss can find one half made.
+        poll_until(&Link::wired_up);
     }
 
     void meet(int peer, int known_as, const std::string& card) override {
@@ -192,9 +196,9 @@ private:
         return any;
     }
 
-    void wait_until_idle() {
-        const Instant deadline = Clock::now() + linger;
-        while (!std::ranges::all_of(links_, &Link::idle) && Clock::now() < deadline) {
+    void poll_until(bool (Link::*holds)() const noexcept) {
+        const Instant deadline = Clock::now() + longest_wait;
+        while (!std::ranges::all_of(links_, holds) && Clock::now() < deadline) {
             if (!poll(-1)) std::this_thread::sleep_for(100us);
         }
     }
