@@ -26,16 +26,17 @@ class Row:
     patterns: tuple[str, ...]
     sizes: tuple[int, ...]
     target: float
-    # Fewer where a pass is slow, which keeps the whole benchmark near a quarter of an hour.
+    # Fewer where a pass is slow, which keeps the whole benchmark near 20 minutes. More where a
+    # pass takes one of two times, by whether the cores share a die.
     passes: int = 3
     shared_buffers: bool = False
 
 
 ROWS = [
-    Row("small", "one-host", THREE, SMALL, 1.5, passes=5),
-    Row("large", "one-host", THREE, LARGE, 1.15, passes=5),
+    Row("small", "one-host", THREE, SMALL, 1.5, passes=15),
+    Row("large", "one-host", THREE, LARGE, 1.15, passes=9),
     Row("shared", "one-host", BOTH, LARGE, 1.5, shared_buffers=True),
-    Row("between", "one-host", BOTH, BETWEEN, 1),
+    Row("between", "one-host", BOTH, BETWEEN, 1, passes=9),
     Row("sparse", "one-host", ("sparse",), (*SMALL, 256 * KI, 4 * MI), 1),
     Row("crowded", "crowded", BOTH, SMALL, 1.7, passes=9),
     Row("thirty-two", "thirty-two", BOTH, (8, KI, 32 * KI), 1),
