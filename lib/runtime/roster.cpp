@@ -41,7 +41,8 @@ void Roster::handle(const event::Arrival& arrival) {
 
 void Roster::handle(const event::Departure& departure) {
     auto& peer = peers_[departure.peer];
-    if (departure.how == Parting::died) {
+    // A peer that has heard our goodbye sends none of its own, so its going is no death.
+    if (departure.how == Parting::died && !leaving_) {
         lose(departure.peer, departure.reason);
     } else if (peer.standing == Standing::present) {
         peer = {Standing::gone, false, departure.reason};
@@ -101,6 +102,7 @@ void Roster::tick(Instant now) {
 }
 
 void Roster::say_goodbye() {
+    leaving_ = true;
     for (int peer = 0; peer < static_cast<int>(peers_.size()); ++peer) {
         if (peer == rank_ || standing(peer) != Standing::present) continue;
         if (!switchboard_.connected(peer)) continue;

@@ -69,6 +69,7 @@ private:
     std::vector<Peer> peers_;
     std::map<int, Question> unanswered_;
     std::vector<int> losses_;
+    bool leaving_ = false;
     std::set<int> told_goodbye_;
     int watched_;
     Instant last_tick_ = Clock::now();

@@ -290,6 +290,25 @@ TEST(ExitHandler, DoesNotHangWhenASignalHandlerExitsWhileTheTraceIsWritten) {
     });
 }
 
+// Rank 0 is still waiting for stopped rank 2 to hear its goodbye when its neighbour, rank 5,
+// goes too. Rank 3 has no connection to rank 5, so it believes what rank 0 says.
+TEST(Leaving, IsNoDeathToANeighborThatIsLeavingToo) {
+    Job job{.wiring = Wiring::mixed, .size = 6};
+    job.hosts = {0, 1, 2, 3, 4, 0};
+    run_ranks(job, [](Communicator& comm, Process& self) {
+        comm.barrier();
+        self.sync();
+        constexpr std::array pause{100ms, 700ms, 700ms, 500ms, 700ms, 250ms};
+        if (comm.rank() == 3) kill(self.pid_of(2), SIGSTOP);
+        std::this_thread::sleep_for(pause.at(comm.rank()));
+        if (comm.rank() != 3) return;
+        kill(self.pid_of(2), SIGCONT);
+        const auto error = error_of([&] { comm.barrier(); });
+        EXPECT_THAT(error, Is(ErrorCode::peer_lost));
+        EXPECT_THAT(error, testing::Not(Is(ErrorCode::peer_lost, "died")));
+    });
+}
+
 TEST(SingleCopy, MayBeRefusedOnOneRank) {
     run_processes({.size = 3}, [](Process& self) {
         keep_to_one_core();
