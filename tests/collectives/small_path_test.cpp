@@ -82,6 +82,8 @@ void trap_all_but_waiting() {
 void repeat_until_undisturbed(Communicator& comm, const std::function<void()>& call) {
     constexpr int enough = 5;
     int undisturbed = 0;
+    int allocating = 0;
+    const auto began = Clock::now();
     for (std::array least{0}; least[0] < enough; comm.allreduce(least, Reduce::min)) {
         for (int round = 0; round < 20; ++round) {
             const auto start = Clock::now();
@@ -90,11 +92,13 @@ void repeat_until_undisturbed(Communicator& comm, const std::function<void()>& c
             const auto allocated = allocations;
             // A long wait is looked into, and that may allocate.
             if (Clock::now() - start > 10ms) continue;
-            EXPECT_EQ(allocated, 0U);
-            if (system_calls == 0) ++undisturbed;
+            if (allocated > 0) ++allocating;
+            if (allocated == 0 && system_calls == 0) ++undisturbed;
         }
-        least[0] = undisturbed;
+        least[0] = allocating > 100 ? enough : undisturbed;
     }
+    // A waiting caller may be the one to take in a heartbeat: a ping and a pong each second.
+    EXPECT_LE(allocating, 2 * ((Clock::now() - began) / 1s + 2));
 }
 
 TEST(SmallBlocks, NeedNoAllocationAndNoSystemCall) {
