@@ -50,8 +50,6 @@ core_deps = [
   dependency('hwloc', version: ['>=2.1', '<3'], include_type: 'system'),
   dependency('libsodium', include_type: 'system'),
   dependency('nlohmann_json', include_type: 'system'),
-  # Used as a header alone.
-  dependency('libxxhash', include_type: 'system').partial_dependency(includes: true, compile_args: true),
 ]
 
 ucx_dep = dependency('ucx', version: '>=1.13', include_type: 'system', required: get_option('ucx'))
