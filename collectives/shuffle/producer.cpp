@@ -17,16 +17,21 @@ void require_open(bool open) {
 }  // namespace
 
 Producer::Producer(Communicator& comm, const ShuffleParameters& parameters,
-                   std::string_view fingerprint)
-    : shuffle_(parameters, comm, fingerprint, /*metadata_partitions=*/true),
+                   std::string_view fingerprint, std::shared_ptr<Account> account)
+    : shuffle_(comm, LocalConfig{parameters, fingerprint, hidden_partitions, std::move(account)}),
       state_(shuffle_.state()),
       config_(state_.config_),
-      rank_(state_.channel_.rank()) {
+      rank_(state_.channel_.rank()),
+      partitions_(parameters.partitions) {
     if (parameters.partitions > most_listed) return;
-    for (std::uint32_t partition = 0; partition < parameters.partitions; ++partition) {
+    for (std::uint32_t partition = 0; partition <= own_partition(); ++partition) {
         by_position_.emplace_back(position_of(partition), partition);
     }
     std::ranges::sort(by_position_);
+}
+
+detail::CommunicatorState& Producer::group() const noexcept {
+    return *state_.group_;
 }
 
 bool Producer::spans_hosts() const noexcept {
@@ -60,7 +65,7 @@ void Producer::broadcast_metadata(std::string head, std::size_t bytes,
     const bool staged = bytes <= most_staged;
     if (staged && bytes > 0) produce([&](ByteView part) { head += as_text(part); });
     for (int step = 0; step < ranks(); ++step) {
-        const auto position = config_.map.positions_of((rank_ + step) % ranks()).end - 1;
+        const auto position = hidden_position(Hidden::metadata, (rank_ + step) % ranks());
         if (staged) {
             insert(position, as_bytes(head));
             continue;
@@ -72,9 +77,9 @@ void Producer::broadcast_metadata(std::string head, std::size_t bytes,
     }
 }
 
-std::size_t Producer::metadata_partition() const noexcept {
-    const std::size_t last = config_.map.partitions() - 1;
-    return last - (last + ranks() - rank_) % ranks();
+std::size_t Producer::hidden_partition(Hidden which) const noexcept {
+    const auto start = partitions_ + static_cast<std::size_t>(which) * ranks();
+    return start + (rank_ + ranks() - start % ranks()) % ranks();
 }
 
 void Producer::send_preview(ByteView message) const {
@@ -86,7 +91,11 @@ void Producer::poll(const std::function<void(int source, ByteView)>& on_preview)
     if (channel.failed()) throw Error(channel.failure());
     const auto preview = channel.take(make_tag(shuffle::Kind::preview));
     if (preview) on_preview(preview->rank, preview->bytes);
-    if (const auto& hook = channel.runtime().settings().on_wait) hook();
+    run_wait_hook();
+}
+
+void Producer::run_wait_hook() const {
+    if (const auto& hook = state_.channel_.runtime().settings().on_wait) hook();
 }
 
 void Producer::finish(bool close) const {

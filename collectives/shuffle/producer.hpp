@@ -8,7 +8,7 @@ namespace faro {
 
 using detail::Producer;
 
-/// A Shuffle whose records are addressed by Position, with a metadata partition on each rank.
+/// A Shuffle whose records are addressed by Position, with hidden partitions on each rank.
 /// Any thread may call. If a call that sends throws, the caller must call fail_and_throw().
 class detail::Producer {
 public:
@@ -16,11 +16,23 @@ public:
     /// others, and copying them takes about as long as asking for a grant.
     static constexpr std::size_t most_staged = 256 * KiB;
 
-    /// Collective. See LocalConfig for `fingerprint`.
-    Producer(Communicator& comm, const ShuffleParameters& parameters, std::string_view fingerprint);
+    /// The partitions that each rank owns beside the caller's.
+    enum class Hidden : std::uint8_t {
+        /// Rows that a rank keeps for itself.
+        own,
+        sizes,
+        metadata,
+    };
+    static constexpr unsigned hidden_partitions = 3;
+
+    /// Collective. See LocalConfig for `fingerprint` and `account`.
+    Producer(Communicator& comm, const ShuffleParameters& parameters, std::string_view fingerprint,
+             std::shared_ptr<Account> account = {});
 
     /// For reading, releasing, aborting and statistics.
     [[nodiscard]] Shuffle& shuffle() noexcept { return shuffle_; }
+    [[nodiscard]] CommunicatorState& group() const noexcept;
+    [[nodiscard]] const shuffle::PartitionMap& map() const noexcept { return config_.map; }
     [[nodiscard]] int rank() const noexcept { return rank_; }
     [[nodiscard]] int ranks() const noexcept { return config_.map.ranks(); }
     [[nodiscard]] bool spans_hosts() const noexcept;
@@ -28,9 +40,20 @@ public:
     /// An eighth of the lowest memory limit of any rank.
     [[nodiscard]] std::size_t largest_parcel() const noexcept { return config_.sizes.fragment; }
 
+    /// The number after the caller's last partition. position_of() and by_position() take it for
+    /// this rank's Hidden::own.
+    [[nodiscard]] std::size_t own_partition() const noexcept { return partitions_; }
+
     [[nodiscard]] shuffle::Position position_of(std::size_t partition) const noexcept {
-        return config_.map.position_of(partition);
+        return partition == partitions_ ? hidden_position(Hidden::own, rank_)
+                                        : config_.map.position_of(partition);
     }
+    [[nodiscard]] shuffle::Position hidden_position(Hidden which, int rank) const noexcept {
+        return config_.map.positions_of(rank).end - hidden_partitions +
+               static_cast<unsigned>(which);
+    }
+    /// This rank's, by the number that Shuffle::read() takes.
+    [[nodiscard]] std::size_t hidden_partition(Hidden which) const noexcept;
     /// Pairs of a position and its partition, ascending. Empty if there are too many partitions.
     [[nodiscard]] const auto& by_position() const noexcept { return by_position_; }
 
@@ -50,13 +73,13 @@ public:
     /// Puts one record in every rank's metadata partition: `head`, then `bytes` from `produce`.
     void broadcast_metadata(std::string head, std::size_t bytes = 0,
                             const shuffle::StreamFn& produce = {}) const;
-    [[nodiscard]] std::size_t metadata_partition() const noexcept;
 
     /// Sends the next rank a small message that it can check before the shuffle has finished.
     void send_preview(ByteView message) const;
     /// Does what a wait would do, for a caller that computes for long: throws if the shuffle has
     /// failed, and runs the wait hook. Passes a preview that has arrived to `on_preview`.
     void poll(const std::function<void(int source, ByteView)>& on_preview) const;
+    void run_wait_hook() const;
 
     /// Shuffle::finish(). Without `close`, it leaves ending this rank's inserts to another thread.
     void finish(bool close) const;
@@ -73,6 +96,7 @@ private:
     ShuffleState& state_;
     const shuffle::Config& config_;
     int rank_;
+    std::size_t partitions_;
     std::vector<std::pair<shuffle::Position, std::uint32_t>> by_position_;
 };
 

@@ -29,12 +29,10 @@ private:
 }  // namespace
 
 Shuffle::Shuffle(const detail::ShuffleParameters& parameters, Communicator& comm)
-    : Shuffle(shuffle::with_defaults(parameters), comm, {}, /*metadata_partitions=*/false) {}
+    : Shuffle(comm, shuffle::LocalConfig{shuffle::with_defaults(parameters)}) {}
 
-Shuffle::Shuffle(const detail::ShuffleParameters& parameters, Communicator& comm,
-                 std::string_view fingerprint, bool metadata_partitions)
-    : state_(std::make_shared<ShuffleState>(
-          comm.state(), shuffle::LocalConfig{parameters, fingerprint, metadata_partitions})) {}
+Shuffle::Shuffle(Communicator& comm, const shuffle::LocalConfig& config)
+    : state_(std::make_shared<ShuffleState>(comm.state(), config)) {}
 
 Shuffle::Shuffle(Communicator& comm, std::size_t partitions, std::size_t memory_limit,
                  std::string_view spill_directory, std::span<const int> owners,

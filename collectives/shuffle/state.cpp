@@ -12,7 +12,8 @@ using namespace shuffle;
 ShuffleState::ShuffleState(CommunicatorState& group, const LocalConfig& mine)
     : group_(group.shared_from_this()),
       channel_(group.channel().shared_runtime(), group.channel().peers(), &group.channel()),
-      account_(std::make_shared<Account>(group.budget(), mine.options.memory_limit)),
+      account_(mine.account ? mine.account
+                            : std::make_shared<Account>(group.budget(), mine.options.memory_limit)),
       config_(Config::agree(group, mine, account_->limit(), channel_.address())),
       owned_(config_.map.positions_of(channel_.rank())),
       store_(std::make_shared<RecordStore>(channel_, account_, owned_, config_.spill_paths,
@@ -22,7 +23,7 @@ ShuffleState::ShuffleState(CommunicatorState& group, const LocalConfig& mine)
     const auto& settings = channel_.runtime().settings();
     const auto asked =
         std::min(mine.options.memory_limit, settings.memory_limit.value_or(SIZE_MAX));
-    if (asked < Budget::least_limit) {
+    if (asked < Budget::least_limit && !mine.account) {
         channel_.runtime().log().warn("a memory limit of {} counts as {}, the least that works",
                                       format_bytes(asked), format_bytes(Budget::least_limit));
     }
@@ -78,7 +79,7 @@ void ShuffleState::drop(std::string_view action) noexcept {
 const std::vector<std::size_t>& ShuffleState::local_partitions() {
     listed_.run([this] {
         local_partitions_ = config_.map.partitions_of(channel_.rank());
-        if (config_.metadata_partitions) local_partitions_.pop_back();
+        local_partitions_.resize(local_partitions_.size() - config_.hidden_partitions);
     });
     return local_partitions_;
 }

@@ -1,35 +1,10 @@
 // Reading partitions as Arrow batches of a useful size.
 #pragma once
 
-#include <faro/table.hpp>
-
-#include "collectives/table/catalog.hpp"
 #include "collectives/table/concatenator.hpp"
+#include "collectives/table/contents.hpp"
 
-#include <mutex>
-
-namespace faro {
-
-using detail::TableContents;
-
-/// The size of a Table. Counting may read from disk, so Tables of the same rows share the result.
-struct TableSize {
-    std::mutex mutex;
-    bool counted = false;
-    std::uint64_t rows = 0;
-    std::uint64_t bytes = 0;
-};
-
-struct detail::TableContents {
-    std::shared_ptr<const table::Catalog> catalog;
-    std::weak_ptr<Account> account;
-    std::size_t partitions = 1;
-    /// The pieces of each of the table's partitions, counted from 0. Any thread may call.
-    std::function<Records(std::size_t)> read{};
-    std::shared_ptr<TableSize> size{};
-};
-
-namespace table {
+namespace faro::table {
 
 /// One pass over a table's pieces.
 class Pieces {
@@ -78,5 +53,4 @@ private:
     std::uint64_t most_rows_;
 };
 
-}  // namespace table
-}  // namespace faro
+}  // namespace faro::table

@@ -52,7 +52,7 @@ void Catalog::add_dictionary(const Record& record) {
     const auto copy = Concatenator(type, none).concatenate({&whole, 1}, whole.rows.count);
     if (copy.rows != whole.rows.count) throw Malformed(type);
     dictionary = {&type, copy.memory, std::vector<View>(type.nodes)};
-    dictionary.bytes = parse(type, copy.piece, none, dictionary.views.data()).bytes;
+    dictionary_bytes_ += parse(type, copy.piece, none, dictionary.views.data()).bytes;
 }
 
 }  // namespace faro::table

@@ -34,17 +34,14 @@ public:
     [[nodiscard]] const Type& schema() const noexcept { return schema_; }
     [[nodiscard]] const FindDictionary& find() const noexcept { return find_; }
 
-    /// The size of the dictionary that has this number.
-    [[nodiscard]] std::uint64_t bytes_of(std::uint64_t number) const {
-        return by_number_.at(number)->bytes;
-    }
+    /// The size of all shared dictionaries.
+    [[nodiscard]] std::uint64_t dictionary_bytes() const noexcept { return dictionary_bytes_; }
 
 private:
     struct Dictionary {
         const Type* type = nullptr;
         std::shared_ptr<const std::byte> memory;
         std::vector<View> views;
-        std::uint64_t bytes = 0;
     };
 
     void add_dictionary(const Record& record);
@@ -53,6 +50,7 @@ private:
     /// By field and digest, so that equal dictionaries of different ranks are one.
     std::map<std::tuple<const Type*, std::uint64_t, std::uint64_t>, Dictionary> dictionaries_;
     std::unordered_map<std::uint64_t, const Dictionary*> by_number_;
+    std::uint64_t dictionary_bytes_ = 0;
     FindDictionary find_;
 };
 

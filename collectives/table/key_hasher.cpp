@@ -135,25 +135,7 @@ void with_integer(const Type& type, Use use) {
     });
 }
 
-const Type& find_column(const Type& schema, const std::string& name) {
-    const auto count = std::ranges::count(schema.children, name, &Type::name);
-    if (count != 1) {
-        fail(ErrorCode::invalid_argument, R"(it has {} column "{}"; the columns are {})",
-             count == 0 ? "no" : "more than one", name, schema.list_children());
-    }
-    return *std::ranges::find(schema.children, name, &Type::name);
-}
-
 }  // namespace
-
-std::string Partitioning::describe() const {
-    if (everywhere) return "a table to every rank";
-    std::string text = "a table";
-    for (const auto& name : by)
-        text += fmt::format("{}{:?}", &name == by.data() ? " by " : ", ", name);
-    if (partition_column) text += fmt::format(" to the partitions in {:?}", *partition_column);
-    return text;
-}
 
 KeyHasher::KeyHasher(const Type& schema, const Partitioning& partitioning)
     : partitions_(partitioning.partitions) {

@@ -1,22 +1,9 @@
 // Which partition each row goes to.
 #pragma once
 
-#include "lib/arrow/view.hpp"
+#include "collectives/table/partitioning.hpp"
 
 namespace faro::table {
-
-using namespace arrow;
-
-/// How rows are placed: by keys, by a column of partitions, or with neither, in every partition.
-struct Partitioning {
-    std::vector<std::string> by;
-    std::optional<std::string> partition_column;
-    std::size_t partitions = 0;
-    bool everywhere = false;
-
-    /// The shuffle's fingerprint. It shows every member but `partitions`.
-    [[nodiscard]] std::string describe() const;
-};
 
 /// A partitioning, applied to one schema.
 class KeyHasher {

@@ -5,7 +5,12 @@ core_sources += files(
   'dictionaries.cpp',
   'key_hasher.cpp',
   'partitioner.cpp',
+  'partitioning.cpp',
   'row_order.cpp',
+  'schemas.cpp',
   'shuffle.cpp',
+  'sizes.cpp',
+  'state.cpp',
+  'stream_sender.cpp',
   'table.cpp',
 )

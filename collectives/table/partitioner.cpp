@@ -94,6 +94,7 @@ struct Partitioner::Chunk {
         const auto pieces = order.most_groups();
         arena.take(entries, pieces);
         arena.take(bytes, pieces);
+        arena.take(values, pieces);
         arena.take(next, pieces);
         arena.take(chosen, pieces);
         arena.take(extents, pieces * partitioner.schema_.nodes);
@@ -106,6 +107,8 @@ struct Partitioner::Chunk {
     // For each piece, in the order of the groups.
     std::span<shuffle::RecordEntry> entries;
     std::span<std::uint64_t> bytes;
+    /// Its bytes without headers and padding.
+    std::span<std::uint64_t> values;
     /// Where its next column goes.
     std::span<std::byte*> next;
     /// For each node.
@@ -116,13 +119,11 @@ struct Partitioner::Chunk {
 };
 
 Partitioner::Partitioner(const Producer& producer, const Type& schema,
-                         const Partitioning& partitioning)
-    : producer_(producer),
-      schema_(schema),
-      partitioning_(partitioning),
-      keys_(schema, partitioning) {}
+                         const Partitioning& partitioning, SentSizes& sizes)
+    : producer_(producer), schema_(schema), partitioning_(partitioning), sizes_(sizes) {}
 
-std::uint64_t Partitioner::send_some(const View* batch, std::uint64_t first, std::size_t threads) {
+std::uint64_t Partitioner::send_some(const View* batch, std::uint64_t first, const Assign& assign,
+                                     std::size_t threads) {
     const auto room = plan_room(threads);
     if (first == 0) rows_ = guess_rows(batch, room);
     for (bool retry = false;; retry = true) {
@@ -139,7 +140,7 @@ std::uint64_t Partitioner::send_some(const View* batch, std::uint64_t first, std
         Arena arena(memory.data());
         Chunk chunk(*this, batch, rows, arena);
 
-        chunk.order.sort(keys_, batch);
+        chunk.order.sort(assign);
         const auto bytes = measure(chunk);
         const auto pieces = chunk.entries.size();
         const auto parcels = std::min<std::size_t>(producer_.ranks(), pieces);
@@ -156,6 +157,7 @@ std::uint64_t Partitioner::send_some(const View* batch, std::uint64_t first, std
         } else {
             continue;
         }
+        count_sizes(chunk);
         return rows.count;
     }
 }
@@ -175,7 +177,7 @@ std::uint64_t Partitioner::guess_rows(const View* batch, const Room& room) {
     if (batch->length <= sample_rows) return sample_rows;
     outputs_.assign(schema_.nodes, {});
     append(schema_, batch, {0, sample_rows}, outputs_.data());
-    const auto copies = partitioning_.everywhere ? partitioning_.partitions : 1;
+    const auto copies = std::max<std::size_t>(partitioning_.copies.size(), 1);
     return sample_rows * room.target() / copies / piece_bytes(schema_, outputs_.data());
 }
 
@@ -275,8 +277,10 @@ std::uint64_t Partitioner::measure(Chunk& chunk) {
     const auto all = chunk.chosen.first(groups.size());
     std::iota(all.begin(), all.end(), 0U);
     std::fill_n(chunk.bytes.begin(), all.size(), node_header_bytes);
+    std::fill_n(chunk.values.begin(), all.size(), 0);
     pass(chunk, all, false, [&](std::size_t piece, const Type& column, const Output* out) {
         chunk.bytes[piece] += piece_bytes(column, out);
+        chunk.values[piece] += value_bytes(column, out);
         if (!column.children.empty() && !fits(column, out)) chunk.bytes[piece] += 2 * most_bytes;
         auto* const extents = &chunk.extents[piece * schema_.nodes + column.at];
         for (std::size_t node = 0; node < column.nodes; ++node) extents[node] = out[node].extent;
@@ -320,6 +324,13 @@ void Partitioner::stage(Chunk& chunk, std::uint64_t bytes) {
     for (const auto& entry : chunk.entries) {
         producer_.insert(entry.position, {std::exchange(next, next + entry.size), entry.size});
     }
+}
+
+void Partitioner::count_sizes(const Chunk& chunk) {
+    const auto groups = chunk.order.groups();
+    sizes_.add(groups.size(), [&](std::size_t piece) {
+        return PartitionSize{groups[piece].position, {groups[piece].rows, chunk.values[piece]}};
+    });
 }
 
 /// Sends one row that is too large for a parcel.

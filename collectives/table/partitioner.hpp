@@ -2,6 +2,7 @@
 #pragma once
 
 #include "collectives/table/row_order.hpp"
+#include "collectives/table/sizes.hpp"
 #include "lib/arrow/piece.hpp"
 
 namespace faro::table {
@@ -10,12 +11,13 @@ namespace faro::table {
 /// numbers by partition, measures the pieces, gets room for them and writes them by column.
 class Partitioner {
 public:
-    /// All three must outlive this.
-    Partitioner(const Producer& producer, const Type& schema, const Partitioning& partitioning);
+    /// All four must outlive this.
+    Partitioner(const Producer& producer, const Type& schema, const Partitioning& partitioning,
+                SentSizes& sizes);
 
     /// Sends some rows from `first` on, and returns how many. `threads` share the memory for this.
     [[nodiscard]] std::uint64_t send_some(const View* batch, std::uint64_t first,
-                                          std::size_t threads);
+                                          const Assign& assign, std::size_t threads);
 
 private:
     struct Room;
@@ -36,11 +38,12 @@ private:
                        std::span<const std::uint32_t> pieces);
     void stage(Chunk& chunk, std::uint64_t bytes);
     void stream_pieces(const Chunk& chunk);
+    void count_sizes(const Chunk& chunk);
 
     const Producer& producer_;
     const Type& schema_;
     const Partitioning& partitioning_;
-    KeyHasher keys_;
+    SentSizes& sizes_;
     /// How many rows the next chunk should try.
     std::uint64_t rows_ = 0;
     std::vector<Output> outputs_;

@@ -47,14 +47,14 @@ RowOrder::RowOrder(const Producer& producer, const Partitioning& partitioning, R
       partitioning_(partitioning),
       rows_(rows),
       dense_(!producer.by_position().empty()),
-      buckets_(dense_ ? partitioning.partitions : most_groups()),
-      window_rows_(dense_ && !partitioning.everywhere
+      buckets_(dense_ ? producer.by_position().size() : most_groups()),
+      window_rows_(dense_ && partitioning.copies.empty()
                        ? std::min(rows.count,
                                   std::max(shortest_window, window_rows_per_partition * buckets_))
                        : rows.count),
       windows_((rows.count + window_rows_ - 1) / window_rows_) {
     arena.take(groups_, most_groups());
-    if (partitioning.everywhere) return;
+    if (!partitioning.copies.empty()) return;
     arena.take(order_, rows.count);
     arena.take(starts_, windows_ * (buckets_ + 1));
     arena.take(partitions_, window_rows_);
@@ -62,19 +62,19 @@ RowOrder::RowOrder(const Producer& producer, const Partitioning& partitioning, R
     arena.take(spare_, dense_ ? 0 : rows.count);
 }
 
-void RowOrder::sort(const KeyHasher& keys, const View* batch) {
-    if (!partitioning_.everywhere)
-        return dense_ ? sort_windows(keys, batch) : sort_by_digits(keys, batch);
-    for (std::uint32_t rank = 0; rank < groups_.size(); ++rank) {
-        groups_[rank] = {producer_.position_of(rank), static_cast<std::uint32_t>(rows_.count), 0};
+void RowOrder::sort(const Assign& assign) {
+    if (partitioning_.copies.empty()) return dense_ ? sort_windows(assign) : sort_by_digits(assign);
+    for (std::size_t copy = 0; copy < groups_.size(); ++copy) {
+        groups_[copy] = {producer_.position_of(partitioning_.copies[copy]),
+                         static_cast<std::uint32_t>(rows_.count), 0};
     }
 }
 
-void RowOrder::sort_windows(const KeyHasher& keys, const View* batch) {
+void RowOrder::sort_windows(const Assign& assign) {
     std::ranges::fill(counts_, 0);
     for (std::size_t number = 0; number < windows_; ++number) {
         const auto rows = window(number);
-        keys.assign(batch, rows.base, partitions_.first(rows.count));
+        assign(rows.base, partitions_.first(rows.count));
         const auto starts = starts_.subspan(number * (buckets_ + 1), buckets_ + 1);
         starts[0] = 0;
         sort_by(
@@ -91,9 +91,9 @@ void RowOrder::sort_windows(const KeyHasher& keys, const View* batch) {
     groups_ = groups_.first(groups);
 }
 
-void RowOrder::sort_by_digits(const KeyHasher& keys, const View* batch) {
+void RowOrder::sort_by_digits(const Assign& assign) {
     const auto positions = partitions_;
-    keys.assign(batch, rows_.base, positions);
+    assign(rows_.base, positions);
     std::uint32_t all_bits = 0;
     for (auto& position : positions) all_bits |= position = producer_.position_of(position);
     std::iota(order_.begin(), order_.end(), 0U);

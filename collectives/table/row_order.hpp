@@ -2,7 +2,7 @@
 #pragma once
 
 #include "collectives/shuffle/producer.hpp"
-#include "collectives/table/key_hasher.hpp"
+#include "collectives/table/partitioning.hpp"
 
 namespace faro::table {
 
@@ -39,11 +39,11 @@ public:
     RowOrder(const Producer& producer, const Partitioning& partitioning, Rows rows,
              Arena& arena) noexcept;
 
-    void sort(const KeyHasher& keys, const View* batch);
+    void sort(const Assign& assign);
 
     [[nodiscard]] std::size_t most_groups() const noexcept {
-        return partitioning_.everywhere ? partitioning_.partitions
-                                        : std::min(partitioning_.partitions, rows_.count);
+        return partitioning_.copies.empty() ? std::min(partitioning_.partitions + 1, rows_.count)
+                                            : partitioning_.copies.size();
     }
 
     /// The groups that have rows, ascending by position.
@@ -64,8 +64,8 @@ public:
     }
 
 private:
-    void sort_windows(const KeyHasher& keys, const View* batch);
-    void sort_by_digits(const KeyHasher& keys, const View* batch);
+    void sort_windows(const Assign& assign);
+    void sort_by_digits(const Assign& assign);
 
     const Producer& producer_;
     const Partitioning& partitioning_;

@@ -1,8 +1,6 @@
 // The public Table, and the ArrowArrayStream that reads it.
 #include "collectives/table/batches.hpp"
 
-#include <set>
-
 namespace faro {
 namespace {
 
@@ -10,7 +8,18 @@ using namespace table;
 
 /// The private data of an exported stream.
 struct StreamState {
-    Batches batches;
+    explicit StreamState(std::shared_ptr<const TableContents> first)
+        : contents(std::move(first)), batches(std::make_unique<Batches>(contents)) {}
+
+    void next(ArrowArray* out) {
+        for (batches->next(out); out->release == nullptr && contents->rest; batches->next(out)) {
+            contents = contents->rest;
+            batches = std::make_unique<Batches>(contents);
+        }
+    }
+
+    std::shared_ptr<const TableContents> contents;
+    std::unique_ptr<Batches> batches;
     std::optional<Error> error{};
 };
 
@@ -21,43 +30,16 @@ StreamState& state_of(ArrowArrayStream* stream) noexcept {
 /// Returns an errno value, since no exception may cross the C interface. An error ends the stream.
 template <class Step>
 int guarded(ArrowArrayStream* stream, Step step) noexcept {
-    auto& [batches, error] = state_of(stream);
+    auto& state = state_of(stream);
+    auto& error = state.error;
     try {
-        if (!error) step(batches);
+        if (!error) step(state);
     } catch (...) {
         error = current_error();
     }
     if (!error) return 0;
     if (error->code() == ErrorCode::invalid_argument) return EINVAL;
     return error->code() == ErrorCode::out_of_resources ? ENOMEM : EIO;
-}
-
-const TableSize& size_of(const std::shared_ptr<const TableContents>& contents) {
-    auto& size = *contents->size;
-    const std::lock_guard lock(size.mutex);
-    if (size.counted) return size;
-    size.rows = 0;
-    size.bytes = 0;
-
-    const auto& catalog = *contents->catalog;
-    std::set<const View*> dictionaries;
-    const FindDictionary find = [&](const Type& values, std::uint64_t number) {
-        const auto* found = catalog.find()(values, number);
-        if (dictionaries.insert(found).second) size.bytes += catalog.bytes_of(number);
-        return found;
-    };
-    std::vector<View> views(catalog.schema().nodes);
-    for (Pieces pieces(contents); const auto* piece = pieces.peek(); pieces.advance()) {
-        try {
-            const auto parsed = parse(catalog.schema(), piece->data(), find, views.data());
-            size.bytes += parsed.bytes;
-            size.rows += views[0].length;
-        } catch (const Malformed& fault) {
-            blame_piece(piece->source(), fault);
-        }
-    }
-    size.counted = true;
-    return size;
 }
 
 }  // namespace
@@ -73,12 +55,13 @@ void Table::export_schema(ArrowSchema* out) const {
 
 void Table::export_stream(ArrowArrayStream* out) const {
     using Self = ArrowArrayStream*;
-    out->private_data = new StreamState{Batches(contents())};
+    out->private_data = new StreamState(contents());
     out->get_schema = [](Self self, ArrowSchema* schema) {
-        return guarded(self, [&](Batches& batches) { export_type(batches.schema(), schema); });
+        return guarded(self,
+                       [&](StreamState& state) { export_type(state.batches->schema(), schema); });
     };
     out->get_next = [](Self self, ArrowArray* array) {
-        return guarded(self, [&](Batches& batches) { batches.next(array); });
+        return guarded(self, [&](StreamState& state) { state.next(array); });
     };
     out->get_last_error = [](Self self) {
         const auto& error = state_of(self).error;
@@ -91,11 +74,11 @@ void Table::export_stream(ArrowArrayStream* out) const {
 }
 
 std::uint64_t Table::num_rows() const {
-    return size_of(contents()).rows;
+    return contents()->size.rows;
 }
 
 std::uint64_t Table::nbytes() const {
-    return size_of(contents()).bytes;
+    return contents()->size.bytes;
 }
 
 }  // namespace faro

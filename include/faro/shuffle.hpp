@@ -3,6 +3,7 @@
 
 #include <faro/communicator.hpp>
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <iterator>
@@ -14,9 +15,12 @@
 #include <string_view>
 #include <vector>
 
+struct ArrowSchema;
+
 namespace faro {
 
 namespace detail {
+struct LocalShuffleConfig;
 struct OpenPartition;
 class Producer;
 class ShuffleState;
@@ -183,6 +187,9 @@ struct ShuffleParameters {
     const std::shared_ptr<DeviceAllocator>* allocator = nullptr;
     std::span<const std::string> by{};
     const std::string* partition_column = nullptr;
+    const ArrowSchema* schema = nullptr;
+    /// For a progress bar: range_shuffle() and join_shuffle() add the rows that they have sent.
+    std::atomic<std::uint64_t>* sent_rows = nullptr;
 };
 }  // namespace detail
 
@@ -270,8 +277,7 @@ private:
     friend class detail::Producer;
 
     FARO_API Shuffle(const detail::ShuffleParameters& parameters, Communicator& comm);
-    Shuffle(const detail::ShuffleParameters& parameters, Communicator& comm,
-            std::string_view fingerprint, bool metadata_partitions);
+    Shuffle(Communicator& comm, const detail::LocalShuffleConfig& config);
     /// For programs that were compiled before ShuffleParameters existed.
     FARO_API Shuffle(Communicator& comm, std::size_t partitions, std::size_t memory_limit,
                      std::string_view spill_directory, std::span<const int> owners,

@@ -38,7 +38,7 @@ public:
     /// A new stream, from the first row. The caller releases it.
     FARO_API void export_stream(ArrowArrayStream* out) const;
 
-    /// This and nbytes() go through the rows once, also those that are on disk.
+    /// This and nbytes() read no rows.
     [[nodiscard]] FARO_API std::uint64_t num_rows() const;
 
     /// About the size of the rows' Arrow buffers.
@@ -70,6 +70,9 @@ struct TableShuffleOptions {
     std::string spill_directory{};
     std::vector<int> owners{};
     std::vector<std::string> spill_directories{};
+
+    /// If not null, the schema of the result. It is only read, and only during construction.
+    const ArrowSchema* schema = nullptr;
 };
 
 /// A Shuffle of rows: every rank inserts any number of streams, all finish, and each reads the
@@ -86,7 +89,8 @@ public:
                .spill_paths = detail::spill_paths(options),
                .owners = options.owners,
                .by = options.by,
-               .partition_column = options.partition_column ? &*options.partition_column : nullptr},
+               .partition_column = options.partition_column ? &*options.partition_column : nullptr,
+               .schema = options.schema},
               comm) {}
 
     FARO_API TableShuffle(TableShuffle&& other) noexcept;

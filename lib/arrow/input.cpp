@@ -52,29 +52,21 @@ void Input::read(Owned<ArrowArray>& array) {
     rows_read_ += array.length;
 }
 
-ArrowArray Input::range_column(const RangeIndex& range, const ArrowArray& batch) {
-    auto& values = batches_[current_].range_values;
-    auto& buffers = batches_[current_].range_buffers;
+void Input::fill_range(const RangeIndex& range, Batch& batch) const {
+    const auto& array = batch.array;
     // A batch's offset applies to its columns too.
-    values.resize(static_cast<std::size_t>(batch.offset) + batch.length);
-    for (std::int64_t row = 0; row < batch.length; ++row) {
-        values[batch.offset + row] = static_cast<std::uint64_t>(range.start) +
-                                     (rows_given_ + row) * static_cast<std::uint64_t>(range.step);
+    batch.range_values.resize(static_cast<std::size_t>(array.offset) + array.length);
+    for (std::int64_t row = 0; row < array.length; ++row) {
+        batch.range_values[array.offset + row] =
+            static_cast<std::uint64_t>(range.start) +
+            (rows_given_ + row) * static_cast<std::uint64_t>(range.step);
     }
-    buffers = {nullptr, values.data()};
-    ArrowArray column{};
-    column.length = std::ssize(values);
-    column.n_buffers = std::ssize(buffers);
-    column.buffers = buffers.data();
-    return column;
 }
 
-View* Input::next(bool keep) {
-    if (!keep) batches_[current_].array.reset();
-    current_ = 1 - current_;
-    auto& array = batches_[current_].array;
-    auto& views = batches_[current_].views;
-    array.reset();
+std::unique_ptr<Batch> Input::next() {
+    auto batch = std::make_unique<Batch>();
+    auto& array = batch->array;
+    auto& views = batch->views;
     if (!ahead_.empty()) {
         std::swap<ArrowArray>(array, ahead_.front());
         ahead_.pop_front();
@@ -87,8 +79,13 @@ View* Input::next(bool keep) {
     columns.reserve(schema_.children.size());
     for (const auto column : pandas_.columns) columns.push_back(array.children[column]);
     ArrowArray range{};
+    std::array<const void*, 2> range_buffers{};
     if (pandas_.range) {
-        range = range_column(*pandas_.range, array);
+        fill_range(*pandas_.range, *batch);
+        range_buffers[1] = batch->range_values.data();
+        range.length = std::ssize(batch->range_values);
+        range.n_buffers = std::ssize(range_buffers);
+        range.buffers = range_buffers.data();
         columns.push_back(&range);
     }
     rows_given_ += array.length;
@@ -105,7 +102,7 @@ View* Input::next(bool keep) {
                  "a whole row is null, as in a struct column but no table");
     }
     root.validity = nullptr;
-    return views.data();
+    return batch;
 }
 
 void Input::check(int status) {

@@ -8,6 +8,17 @@
 
 namespace faro::arrow {
 
+/// One batch of a stream. It may outlive the stream.
+struct Batch {
+    Owned<ArrowArray> array;
+    /// One for each node of the stream's schema.
+    std::vector<View> views;
+    /// The column of a RangeIndex.
+    std::vector<std::uint64_t> range_values;
+
+    [[nodiscard]] std::uint64_t rows() const noexcept { return views[0].length; }
+};
+
 /// A reader that gives a stream's batches as views, on one thread. Named levels of a pandas index
 /// become columns, and unnamed levels are left out.
 class Input {
@@ -18,27 +29,14 @@ public:
 
     [[nodiscard]] const Type& schema() const noexcept { return schema_; }
 
-    /// The next batch, or null at the end. Unless `keep`, the last one is released first.
-    [[nodiscard]] View* next(bool keep);
-
-    /// The previous batch, if it was kept.
-    [[nodiscard]] const View* kept() const noexcept {
-        return batches_[1 - current_].array.release ? batches_[1 - current_].views.data() : nullptr;
-    }
+    /// The next batch, or null at the end.
+    [[nodiscard]] std::unique_ptr<Batch> next();
 
 private:
-    struct Batch {
-        Owned<ArrowArray> array;
-        std::vector<View> views;
-        /// The column of a RangeIndex.
-        std::vector<std::uint64_t> range_values;
-        std::array<const void*, 2> range_buffers{};
-    };
-
     [[nodiscard]] std::uint64_t count_rows(std::uint64_t most,
                                            const std::function<void()>& on_batch);
     void read(Owned<ArrowArray>& array);
-    [[nodiscard]] ArrowArray range_column(const RangeIndex& range, const ArrowArray& batch);
+    void fill_range(const RangeIndex& range, Batch& batch) const;
     void check(int status);
 
     ArrowArrayStream& stream_;
@@ -51,8 +49,6 @@ private:
     bool ended_ = false;
     std::uint64_t rows_read_ = 0;
     std::uint64_t rows_given_ = 0;
-    std::array<Batch, 2> batches_;
-    std::size_t current_ = 0;
 };
 
 }  // namespace faro::arrow

@@ -161,6 +161,14 @@ std::uint64_t piece_bytes(const Type& type, const Output* out) {
     return total;
 }
 
+std::uint64_t value_bytes(const Type& type, const Output* out) {
+    std::uint64_t total = 0;
+    walk(type, out, [&](const Type& node, const Output* its) {
+        for (const auto bytes : buffer_bytes(node, its->extent)) total += bytes;
+    });
+    return total;
+}
+
 bool fits(const Type& type, const Output* out) {
     bool all = true;
     walk(type, out, [&](const Type& node, const Output* its) {

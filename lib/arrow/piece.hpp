@@ -94,6 +94,9 @@ struct Output {
 
 [[nodiscard]] std::uint64_t piece_bytes(const Type& type, const Output* out);
 
+/// The size of the buffers alone.
+[[nodiscard]] std::uint64_t value_bytes(const Type& type, const Output* out);
+
 /// Whether every offset, index and run end fits in its type.
 [[nodiscard]] bool fits(const Type& type, const Output* out);
 

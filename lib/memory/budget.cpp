@@ -207,6 +207,24 @@ Block Account::try_take(std::size_t bytes, Use use, Pinning pinning) {
     return make_block(bytes, use, pinning);
 }
 
+std::optional<Block> Account::try_count(std::size_t bytes) {
+    const std::lock_guard lock(budget_->mutex_);
+    const auto fits = [&](const Budget::Counters& counters) {
+        return bytes <= left_of(counters.limit / 4, counters.staged);
+    };
+    if (!fits(own_) || !fits(budget_->total_) || !budget_->waiting_.empty() ||
+        !try_charge(bytes, Use::staging)) {
+        return std::nullopt;
+    }
+    own_.staged += bytes;
+    budget_->total_.staged += bytes;
+    std::optional<Block> block(std::in_place);
+    block->account_ = shared_from_this();
+    block->size_ = bytes;
+    block->use_ = Use::staging;
+    return block;
+}
+
 std::size_t Account::staging_share(std::size_t mine) const {
     const std::lock_guard lock(budget_->mutex_);
     return std::min(own_.staging_room(mine), budget_->total_.staging_room(mine)) / 3;

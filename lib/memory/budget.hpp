@@ -137,7 +137,8 @@ private:
     Use use_ = Use::records;
 };
 
-/// One shuffle's part of a budget, with a further cap of its own. Any thread may call.
+/// One call's part of a budget, for one or more shuffles, with a further cap of its own. Any thread
+/// may call.
 class Account : public std::enable_shared_from_this<Account> {
 public:
     Account(std::shared_ptr<Budget> budget, std::size_t cap) noexcept;
@@ -146,6 +147,10 @@ public:
     /// waiting for it. Staging and scratch need a Reservation.
     [[nodiscard]] Block try_take(std::size_t bytes, Use use = Use::records,
                                  Pinning pinning = Pinning::none);
+
+    /// Counts `bytes` of memory that is not faro's, but that faro keeps alive, as staging. The
+    /// block has no data. Nothing if there is no room, or staging would pass a quarter of a limit.
+    [[nodiscard]] std::optional<Block> try_count(std::size_t bytes);
 
     /// The largest staging buffer allowed to a thread whose present buffer has `mine` bytes. It
     /// shrinks as other threads take theirs, so that all of them get some.

@@ -61,14 +61,14 @@ def test_streams_are_independent_and_spilling_changes_nothing():
     assert run_threads(2, body) == [pa.concat_tables(in_memory[rank::2]) for rank in range(2)]
 
 
-def test_sizes_are_counted_once():
+def test_sizes_read_nothing_from_disk():
     table = pa.table({"key": np.arange(300_000)})
 
     def body(comm):
         with faro.shuffle_table(comm, table, "key", memory_limit="256KiB") as result:
             [partition] = result
-            assert partition.num_rows == table.num_rows
             before = result.statistics()["disk_read_bytes"]
+            assert result.num_rows == table.num_rows
             assert partition.nbytes == 8 * partition.num_rows == table.nbytes
             assert result.statistics()["disk_read_bytes"] == before
 

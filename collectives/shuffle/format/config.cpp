@@ -89,7 +89,7 @@ std::string compare_owners(CommunicatorState& group, int other,
 }
 
 PartitionMap make_partition_map(const LocalConfig& mine, int ranks) {
-    const auto partitions = mine.options.partitions + (mine.metadata_partitions ? ranks : 0);
+    const auto partitions = mine.options.partitions + mine.hidden_partitions * ranks;
     std::vector owners(mine.options.owners.begin(), mine.options.owners.end());
     while (!owners.empty() && owners.size() < partitions) {
         owners.push_back(owner_of(owners.size(), {}, ranks));
@@ -168,7 +168,7 @@ Config Config::agree(CommunicatorState& group, const LocalConfig& mine, std::siz
         addresses.push_back(theirs.address);
         limit = std::min(limit, theirs.limit);
     }
-    return {make_partition_map(mine, ranks), mine.metadata_partitions, Sizes::plan(limit, ranks),
+    return {make_partition_map(mine, ranks), mine.hidden_partitions, Sizes::plan(limit, ranks),
             std::move(addresses), std::move(paths)};
 }
 

@@ -5,6 +5,27 @@
 
 #include "collectives/shuffle/format/parcel.hpp"
 
+namespace faro {
+
+class Account;
+
+/// What one rank asks for, not yet checked.
+struct detail::LocalShuffleConfig {
+    ShuffleParameters options;
+    /// Must be equal on all ranks. It completes "rank 2 shuffles ...", or is empty for records.
+    std::string_view fingerprint{};
+    /// How many more partitions each rank owns, after the caller's. They are for Producer.
+    std::size_t hidden_partitions = 0;
+    /// The account of another shuffle, to share in place of a new one with `options.memory_limit`.
+    std::shared_ptr<Account> account{};
+
+    [[nodiscard]] auto allocator() const {
+        return options.allocator ? *options.allocator : nullptr;
+    }
+};
+
+}  // namespace faro
+
 namespace faro::shuffle {
 
 /// How a shuffle divides its memory.
@@ -29,18 +50,7 @@ struct Sizes {
 /// A program's parameters, with defaults for the members that its release of faro did not have.
 [[nodiscard]] detail::ShuffleParameters with_defaults(const detail::ShuffleParameters& given);
 
-/// What one rank asks for, not yet checked.
-struct LocalConfig {
-    detail::ShuffleParameters options;
-    /// Must be equal on all ranks. It completes "rank 2 shuffles ...", or is empty for records.
-    std::string_view fingerprint;
-    /// Whether each rank owns one more partition, after the caller's, for Producer's metadata.
-    bool metadata_partitions = false;
-
-    [[nodiscard]] auto allocator() const {
-        return options.allocator ? *options.allocator : nullptr;
-    }
-};
+using LocalConfig = detail::LocalShuffleConfig;
 
 struct Config {
     /// Collective. `limit` is this rank's memory limit, and `address` that of its channel. If any
@@ -50,7 +60,7 @@ struct Config {
                                       std::size_t limit, std::uint64_t address);
 
     PartitionMap map;
-    bool metadata_partitions = false;
+    std::size_t hidden_partitions = 0;
     Sizes sizes;
     std::vector<std::uint64_t> addresses;
     /// This rank's own, as the user gave them. May be empty.

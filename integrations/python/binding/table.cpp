@@ -1,62 +1,59 @@
 // Tables, by the Arrow PyCapsule interface.
 #include <faro/table.hpp>
 
-#include "binding.hpp"
+#include "capsules.hpp"
 
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 namespace faro::python {
 namespace {
 
-constexpr const char* stream_name = "arrow_array_stream";
-
-/// Moves the stream out of its capsule.
-ArrowArrayStream take_stream(nb::handle capsule) {
-    auto* stream = static_cast<ArrowArrayStream*>(PyCapsule_GetPointer(capsule.ptr(), stream_name));
-    if (stream == nullptr || stream->release == nullptr) {
-        PyErr_Clear();
-        throw Error(ErrorCode::invalid_argument,
-                    "the data's __arrow_c_stream__ must return a capsule with an unread stream");
-    }
-    const auto taken = *stream;
-    stream->release = nullptr;
-    return taken;
-}
+constexpr const char* result_name = "this shuffle's result";
 
 template <class T>
-nb::capsule export_from(const Table& table, void (Table::*fill)(T*) const, const char* name) {
-    auto* exported = new T{};
-    nb::capsule capsule(exported, name, [](void* pointer) noexcept {
-        const std::unique_ptr<T> owned(static_cast<T*>(pointer));
-        if (owned->release != nullptr) owned->release(owned.get());
-    });
+nb::capsule export_from(const Table& table, void (Table::*fill)(T*) const) {
+    auto [capsule, exported] = make_capsule<T>();
     (table.*fill)(exported);
     return capsule;
 }
 
-Handle<TableShuffle> start_table_shuffle(const Handle<Communicator>& comm,
+/// The options that every table shuffle takes. Python passes them as one tuple.
+using Terms = std::tuple<std::size_t, std::optional<std::size_t>, nb::bytes, std::vector<int>>;
+
+template <class Options>
+Options options_from(Terms terms) {
+    Options options;
+    options.partitions = std::get<0>(terms);
+    options.memory_limit = std::get<1>(terms);
+    options.spill_directory = text_of(std::get<2>(terms));
+    options.owners = std::move(std::get<3>(terms));
+    return options;
+}
+
+/// The schema in a capsule, which stays its owner. Null for None.
+const ArrowSchema* borrow_schema(nb::handle capsule) {
+    return capsule.is_none() ? nullptr : &contents_of<ArrowSchema>(capsule);
+}
+
+Handle<TableShuffle> start_table_shuffle(const Handle<Communicator>& comm, Terms terms,
                                          std::vector<std::string> by,
                                          std::optional<std::string> partition_column,
-                                         std::size_t partitions,
-                                         std::optional<std::size_t> memory_limit,
-                                         const nb::bytes& directory, std::vector<int> owners) {
-    const TableShuffleOptions options{.by = std::move(by),
-                                      .partition_column = std::move(partition_column),
-                                      .partitions = partitions,
-                                      .memory_limit = memory_limit,
-                                      .spill_directory = text_of(directory),
-                                      .owners = std::move(owners)};
-    return {"this shuffle's result",
-            comm.use([&](auto& group) { return TableShuffle(group, options); })};
+                                         nb::handle schema) {
+    auto options = options_from<TableShuffleOptions>(std::move(terms));
+    options.by = std::move(by);
+    options.partition_column = std::move(partition_column);
+    options.schema = borrow_schema(schema);
+    return {result_name, comm.use([&](auto& group) { return TableShuffle(group, options); })};
 }
 
 void insert_stream(const Handle<TableShuffle>& self, nb::handle capsule) {
     self.use([&](TableShuffle& shuffle) {
-        auto stream = with_gil([&] { return take_stream(capsule); });
+        auto stream = with_gil([&] { return take<ArrowArrayStream>(capsule); });
         shuffle.insert(&stream);
     });
 }
@@ -66,7 +63,7 @@ Table gather_streams(const Handle<Communicator>& comm, const nb::callable& next)
     const auto next_stream = [&](ArrowArrayStream* stream) {
         return with_gil([&] {
             const auto capsule = call_python(next, nb::make_tuple());
-            if (!capsule.is_none()) *stream = take_stream(capsule);
+            if (!capsule.is_none()) *stream = take<ArrowArrayStream>(capsule);
             return !capsule.is_none();
         });
     };
@@ -77,20 +74,15 @@ Table gather_streams(const Handle<Communicator>& comm, const nb::callable& next)
 
 void bind_table(nb::module_& module) {
     nb::class_<Table>(module, "Table")
-        .def("schema",
-             [](const Table& self) {
-                 return export_from(self, &Table::export_schema, "arrow_schema");
-             })
-        .def(
-            "stream",
-            [](const Table& self) { return export_from(self, &Table::export_stream, stream_name); })
-        // These may read spilled rows back.
-        .def("num_rows",
-             [](const Table& self) { return without_gil([&] { return self.num_rows(); }); })
-        .def("nbytes",
-             [](const Table& self) { return without_gil([&] { return self.nbytes(); }); });
+        .def("schema", [](const Table& self) { return export_from(self, &Table::export_schema); })
+        .def("stream", [](const Table& self) { return export_from(self, &Table::export_stream); })
+        .def("num_rows", &Table::num_rows)
+        .def("nbytes", &Table::nbytes);
 
-    module.def("allgather_table", gather_streams).def("start_table_shuffle", start_table_shuffle);
+    module.def("stream_of_array", stream_of_array)
+        .def("allgather_table", gather_streams)
+        .def("start_table_shuffle", start_table_shuffle, nb::arg(), nb::arg(), nb::arg(),
+             nb::arg().none(), nb::arg().none());
     nb::class_<Handle<TableShuffle>>(module, "TableShuffle")
         .def("insert", insert_stream)
         .def("read", method(nb::overload_cast<std::size_t>(&TableShuffle::read, nb::const_)))

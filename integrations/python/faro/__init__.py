@@ -29,7 +29,14 @@ from faro._errors import (
 from faro._join import for_threads, init
 from faro._run import run
 from faro._shuffle import Shuffle
-from faro._table import Partition, ShuffledTable, Table, allgather_table, shuffle_table
+from faro._table import (
+    Partition,
+    ShuffledTable,
+    Table,
+    TableShuffle,
+    allgather_table,
+    shuffle_table,
+)
 
 __version__ = _core.version
 
@@ -48,6 +55,7 @@ __all__ = [
     "ShuffledTable",
     "System",
     "Table",
+    "TableShuffle",
     "Timeout",
     "Unsupported",
     "allgather_table",

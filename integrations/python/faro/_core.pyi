@@ -107,14 +107,16 @@ class Table:
     def nbytes(self) -> int: ...
 
 def allgather_table(comm: Communicator, next_stream: Callable[[], object], /) -> Table: ...
+
+_Terms = tuple[int, int | None, bytes, list[int]]
+
+def stream_of_array(schema: object, array: object, /) -> object: ...
 def start_table_shuffle(
     comm: Communicator,
+    terms: _Terms,
     by: list[str],
     partition_column: str | None,
-    partitions: int,
-    memory_limit: int | None,
-    directory: bytes,
-    owners: list[int],
+    schema: object,
     /,
 ) -> TableShuffle: ...
 

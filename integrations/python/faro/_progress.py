@@ -12,6 +12,9 @@ def progress_bar(
     statistics: Callable[[], dict[str, int]], data: object, rows: bool | int
 ) -> Iterator[None]:
     """Shows the rows of `data` that this rank has sent, while the calling thread is at work."""
+    if not rows:
+        yield
+        return
     from tqdm import tqdm
 
     done = threading.Event()

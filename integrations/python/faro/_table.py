@@ -2,23 +2,25 @@
 
 import contextlib
 import threading
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Protocol
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 from faro import _core
 from faro._arguments import Directory, Integers, partition_id, shuffle_terms
 from faro._communicator import Communicator, together
-from faro._errors import Error, InvalidArgument, printable
+from faro._errors import printable
 from faro._member import Member
-from faro._optional import is_instance, polars_types_in
 from faro._progress import progress_bar
-
-
-class ArrowStream(Protocol):
-    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
-
-
-Data = ArrowStream | Iterable[ArrowStream | None] | None
+from faro._table_input import (
+    ArrowSchema,
+    Data,
+    Names,
+    column_name,
+    column_names,
+    heeding_interrupts,
+    schema_capsule,
+    streams,
+)
 
 
 class Table:
@@ -106,16 +108,69 @@ class ShuffledTable(Table, Member):
         self._native.close()
 
 
+class TableShuffle(ShuffledTable):
+    """`shuffle_table` in steps: insert any number of times, finish, and then read.
+
+    Only making one is a collective. Any number may be live, so one scan can feed several, and any
+    number of threads may insert or read. The arguments are those of `shuffle_table`.
+    """
+
+    def __init__(
+        self,
+        comm: Communicator,
+        by: Names | None = None,
+        *,
+        partition_column: str | None = None,
+        partitions: int | None = None,
+        owners: Integers | None = None,
+        memory_limit: int | str | None = None,
+        spill_dir: Directory | Iterable[Directory] | None = None,
+        schema: ArrowSchema | None = None,
+    ) -> None:
+        arguments = together(
+            comm,
+            lambda: (
+                shuffle_terms(comm.size, partitions, memory_limit, spill_dir, owners),
+                column_names("by", by),
+                None
+                if partition_column is None
+                else column_name("partition_column", partition_column),
+                schema_capsule("schema", schema),
+            ),
+        )
+        self._rank = comm.rank
+        super().__init__(_core.start_table_shuffle(comm._native, *arguments))
+
+    def insert(self, data: Data) -> None:
+        """Sends the rows of `data`. Any error fails the shuffle on every rank."""
+        try:
+            with heeding_interrupts(self._rank):
+                for stream in streams(data):
+                    self._native.insert(stream)
+        except BaseException as error:
+            self._fail(error)
+            raise
+
+    def finish(self) -> None:
+        """Ends this rank's inserts, and returns when every rank's rows for it have arrived."""
+        self._native.finish()
+
+    def abort(self, reason: object) -> None:
+        """Fails an unfinished shuffle on every rank, with this reason. Any thread."""
+        self._native.abort(printable(reason))
+
+
 def shuffle_table(
     comm: Communicator,
     data: Data,
-    by: str | Iterable[str] | None = None,
+    by: Names | None = None,
     *,
     partition_column: str | None = None,
     partitions: int | None = None,
     owners: Integers | None = None,
     memory_limit: int | str | None = None,
     spill_dir: Directory | Iterable[Directory] | None = None,
+    schema: ArrowSchema | None = None,
     progress: bool | int = False,
 ) -> ShuffledTable:
     """Sends each row to the rank that owns its partition, and returns when all have arrived.
@@ -123,8 +178,9 @@ def shuffle_table(
     Collective. An error in one rank's data fails it on every rank, but not the communicator.
 
     Args:
-        data: Anything with `__arrow_c_stream__` (pyarrow, Polars, pandas, DuckDB), an iterable of
-            such, or None. It is read piece by piece, so it need not fit in memory.
+        data: Anything with `__arrow_c_stream__` or `__arrow_c_array__` (pyarrow, Polars, pandas,
+            DuckDB), a lazy frame of Polars, a dataset of pyarrow, an iterable of such, or None.
+            It is read piece by piece, so it need not fit in memory.
         by: The key column or columns. Rows with equal keys meet in one partition.
         partition_column: In place of `by`, an integer column that holds each row's partition.
         partitions: By default, the number of ranks.
@@ -132,82 +188,31 @@ def shuffle_table(
         memory_limit: A cap on this shuffle's memory on this rank, such as "256MiB", within
             FARO_MEMORY_LIMIT. What does not fit is spilled.
         spill_dir: A directory to spill to, or several. By default, FARO_SPILL_DIR.
+        schema: The schema of the result, also when no rank has rows.
         progress: Whether rank 0 shows a progress bar, on standard error. A number also
             tells the bar how many rows are in `data`, where `data` itself does not.
     """
-
-    def check() -> tuple[list[str], tuple[int, int | None, bytes, list[int]]]:
-        if partition_column is not None:
-            _column_name("partition_column", partition_column)
-        keys = by if isinstance(by, Iterable) and not isinstance(by, str) else [by]
-        return (
-            [] if by is None else [_column_name("by", key) for key in keys],
-            shuffle_terms(comm.size, partitions, memory_limit, spill_dir, owners),
-        )
-
-    keys, terms = together(comm, check)
-    core = _core.start_table_shuffle(comm._native, keys, partition_column, *terms)
-    result = ShuffledTable(core)
-    with contextlib.ExitStack() as on_error, _heeding_interrupts(comm):
+    result = TableShuffle(
+        comm,
+        by,
+        partition_column=partition_column,
+        partitions=partitions,
+        owners=owners,
+        memory_limit=memory_limit,
+        spill_dir=spill_dir,
+        schema=schema,
+    )
+    with contextlib.ExitStack() as on_error:
         on_error.push(result)
-        shown = progress and comm.rank == 0
-        with progress_bar(core.statistics, data, progress) if shown else contextlib.nullcontext():
-            for stream in _streams(data):
-                core.insert(stream)
-            core.finish()
+        with progress_bar(result.statistics, data, comm.rank == 0 and progress):
+            result.insert(data)
+            result.finish()
         on_error.pop_all()
     return result
 
 
 def allgather_table(comm: Communicator, data: Data) -> Table:
     """Collective. Every rank's rows, in rank order. `data` is as in `shuffle_table`."""
-    streams = together(comm, lambda: _streams(data))
-    with _heeding_interrupts(comm):
-        return Table(_core.allgather_table(comm._native, lambda: next(streams, None)))
-
-
-def _column_name(argument: str, name: object) -> str:
-    if not isinstance(name, str) or name != printable(name):
-        raise InvalidArgument(f"{argument} has {name!r}, but a column's name is UTF-8 text")
-    return name
-
-
-def _streams(data: Any) -> Iterator[object]:
-    many = isinstance(data, Iterable) and not isinstance(data, str | bytes | Mapping)
-    for source in data if many and not hasattr(data, "__arrow_c_stream__") else [data]:
-        if hasattr(source, "__arrow_c_stream__"):
-            # Only the frames of Polars' collect_batches() show their types. Its own stream then
-            # has no rows left, but gives the schema even if there was no frame.
-            if isinstance(source, Iterator) and type(source).__module__.startswith("polars."):
-                yield from _streams(frame for frame in source)
-            _refuse_polars_objects(source)
-            yield source.__arrow_c_stream__()
-        elif source is not None:
-            raise InvalidArgument(
-                f"data {'is' if source is data else 'holds'} a {type(source).__name__}, but must "
-                "be an object with __arrow_c_stream__, an iterable of such, or None"
-            )
-
-
-def _refuse_polars_objects(source: Any) -> None:
-    """Polars exports the objects' addresses as plain binary, so the library cannot tell."""
-    if not is_instance(source, "polars", "DataFrame", "Series"):
-        return
-    columns = source.schema if hasattr(source, "schema") else {source.name: source.dtype}
-    for name, dtype in columns.items():
-        if any(part.is_object() for part in polars_types_in(dtype)):
-            raise InvalidArgument(
-                f'column "{name}" has the Polars type {dtype}, whose values are pointers into '
-                "this process; convert the column, or drop it"
-            )
-
-
-@contextlib.contextmanager
-def _heeding_interrupts(comm: Communicator) -> Iterator[None]:
-    """Ctrl-C in a stream that is written in Python comes back from Arrow as mere text."""
-    try:
-        yield
-    except Error as error:
-        if error.peer == comm.rank and str(error).rstrip().endswith("\nKeyboardInterrupt"):
-            raise KeyboardInterrupt from error
-        raise
+    given = together(comm, lambda: streams(data))
+    with heeding_interrupts(comm.rank):
+        return Table(_core.allgather_table(comm._native, lambda: next(given, None)))

@@ -25,6 +25,7 @@ package_files = [
   '_shuffle.py',
   '_signatures.py',
   '_table.py',
+  '_table_input.py',
   'py.typed',
 ]
 subpackages = ['dask', 'torch']

@@ -1,0 +1,56 @@
+// Sending the batches of one stream.
+#pragma once
+
+#include "collectives/table/dictionaries.hpp"
+#include "collectives/table/key_hasher.hpp"
+#include "collectives/table/partitioner.hpp"
+#include "collectives/table/schemas.hpp"
+#include "lib/arrow/input.hpp"
+
+namespace faro::table {
+
+/// What all the streams share that one rank inserts into one shuffle.
+struct SendContext {
+    SendContext(const Producer& of, Partitioning rule)
+        : producer(of), partitioning(std::move(rule)) {}
+
+    const Producer& producer;
+    const Partitioning partitioning;
+    SchemaExchange schemas{producer};
+    Dictionaries dictionaries{producer};
+    SentSizes sizes{producer};
+    std::atomic<std::uint64_t> sent_rows = 0;
+    /// The threads that are inserting now.
+    std::atomic<std::size_t> threads = 0;
+};
+
+/// The sender of one stream, on one thread.
+class StreamSender {
+public:
+    /// `context` and `schema` must outlive this. With a `route`, the partitioning's columns are not
+    /// used.
+    StreamSender(SendContext& context, const Type& schema, Route route = {});
+
+    /// Counts the batch towards the result's schema, but sends no row of it.
+    void announce(const Batch& batch);
+
+    void send(std::unique_ptr<Batch> batch);
+
+    /// Call this after the last batch.
+    void finish();
+
+private:
+    void send_rows(const View* batch, const Assign& assign);
+    void send_slices(View* batch);
+
+    SendContext& context_;
+    const Type& schema_;
+    Route route_;
+    std::optional<KeyHasher> keys_;
+    Partitioner partitioner_;
+    /// The last batch, if Dictionaries wants it.
+    std::unique_ptr<Batch> previous_;
+    std::vector<std::uint32_t> routed_;
+};
+
+}  // namespace faro::table
