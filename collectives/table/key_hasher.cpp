@@ -36,11 +36,11 @@ constexpr std::uint64_t times(std::uint64_t one, std::uint64_t other) noexcept {
 }
 
 constexpr std::uint64_t power_of_ten(std::int64_t exponent) noexcept {
-    // By Fermat, the powers repeat after prime - 1.
-    constexpr auto period = static_cast<std::int64_t>(prime - 1);
+    constexpr std::uint64_t tenth = (9 * static_cast<__uint128_t>(prime) + 1) / 10;
+    static_assert(times(tenth, 10) == 1);
     std::uint64_t result = 1;
-    std::uint64_t square = 10;
-    for (auto rest = (exponent % period + period) % period; rest > 0; rest /= 2) {
+    std::uint64_t square = exponent < 0 ? tenth : 10;
+    for (auto rest = exponent < 0 ? -exponent : exponent; rest > 0; rest /= 2) {
         if (rest % 2 == 1) result = times(result, square);
         square = times(square, square);
     }
@@ -104,113 +104,42 @@ void vectorised(Loop loop) {
     loop();
 }
 
-/// In nanoseconds, for a date, time, timestamp or duration.
-std::uint64_t time_unit(std::string_view format) noexcept {
-    switch (format[2]) {
-        case 'D': return 86'400 * power_of_ten(9);
-        case 's': return power_of_ten(9);
-        case 'm': return power_of_ten(6);
-        case 'u': return power_of_ten(3);
-        default: return 1;
+using Kind = KeyType::Kind;
+using Values = std::array<std::uint64_t, hashed_rows>;
+
+std::uint64_t combine(std::uint64_t hash, std::uint64_t value) noexcept {
+    return XXH3_64bits_withSeed(&value, sizeof value, hash);
+}
+
+void read(const KeyType& key, const Type& type, const View* view, Rows rows, std::uint64_t* values);
+
+/// The fields are told apart by name, so their order does not matter.
+void read_structs(const KeyType& key, const View* view, Rows slots, std::uint64_t* values) {
+    std::fill_n(values, slots.count, 0);
+    Values inner;
+    for (const auto& child : key.children) {
+        const auto& field = *child.field;
+        read(child, field, view + field.at, slots, inner.data());
+        const auto name = XXH3_64bits(field.name.data(), field.name.size());
+        for (std::size_t row = 0; row < slots.count; ++row)
+            values[row] += combine(name, inner[row]);
     }
 }
 
-/// Months, days and nanoseconds do not convert into each other.
-std::uint64_t hash_interval(ByteView bytes) noexcept {
-    const auto part = [&](std::size_t index) -> std::int64_t {
-        return load<std::int32_t>(bytes.data(), index);
-    };
-    std::array<std::int64_t, 3> parts{part(0), 0, 0};
-    if (bytes.size() == 8) parts = {0, part(0), part(1) * 1'000'000};
-    if (bytes.size() == 16) parts = {part(0), part(1), load<std::int64_t>(bytes.data(), 1)};
-    return XXH3_64bits(parts.data(), sizeof parts);
-}
-
-/// Calls `use` with a zero of an integer type of up to 8 bytes.
-template <class Use>
-void with_integer(const Type& type, Use use) {
-    with_unsigned(type.width, [&](auto zero) {
-        if (type.is_signed()) return use(std::make_signed_t<decltype(zero)>{});
-        return use(zero);
-    });
-}
-
-}  // namespace
-
-KeyHasher::KeyHasher(const Type& schema, const Partitioning& partitioning)
-    : partitions_(partitioning.partitions) {
-    for (const auto& name : partitioning.by) {
-        const auto& column = find_column(schema, name);
-        const auto key = make_key(column);
-        if (!key) {
-            fail(
-                ErrorCode::unsupported,
-                R"(column "{}" is {}, which cannot be a key; keys are integers, floats, decimals, )"
-                "booleans, strings, binaries, dates, times, timestamps, durations and intervals, "
-                "also as dictionaries or runs; the columns are {}",
-                name, column.describe(), schema.list_children());
-        }
-        keys_.push_back(*key);
+std::uint64_t hash_list(const KeyType& item, const View* items, Rows rows) {
+    Values inner;
+    std::uint64_t hash = 0;
+    for (std::uint64_t done = 0; done < rows.count; done += hashed_rows) {
+        const auto some = rows.part(done, std::min<std::uint64_t>(done + hashed_rows, rows.count));
+        read(item, *item.field, items, some, inner.data());
+        hash = XXH3_64bits_withSeed(inner.data(), some.count * sizeof(inner[0]), hash);
     }
-    if (!partitioning.partition_column) return;
-    const auto& column = find_column(schema, *partitioning.partition_column);
-    if (column.layout != ArrayLayout::null && (!column.is_integer() || column.width > 8)) {
-        fail(
-            ErrorCode::invalid_argument,
-            R"(partition_column "{}" is {}, but must be an integer of up to 64 bits; the columns are {})",
-            column.name, column.describe(), schema.list_children());
-    }
-    partition_column_ = &column;
-}
-
-void KeyHasher::assign(const View* batch, std::uint64_t first,
-                       std::span<std::uint32_t> partitions) const {
-    if (partition_column_) return read_partitions(batch, first, partitions);
-    std::array<std::uint64_t, hashed_rows> values;
-    for (std::size_t done = 0; done < partitions.size(); done += hashed_rows) {
-        const auto hashes =
-            partitions.subspan(done, std::min(hashed_rows, partitions.size() - done));
-        std::ranges::fill(hashes, first_hash);
-        for (const auto& key : keys_) {
-            read(key, *key.column, batch + key.column->at, {first + done, hashes.size()},
-                 values.data());
-            vectorised([hashes, &values] {
-                for (std::size_t row = 0; row < hashes.size(); ++row)
-                    hashes[row] = mix(hashes[row], values[row]);
-            });
-        }
-        vectorised([hashes, count = static_cast<std::uint32_t>(partitions_)] {
-            for (auto& hash : hashes)
-                hash = static_cast<std::uint32_t>(std::uint64_t{hash} * count >> 32);
-        });
-    }
-}
-
-std::optional<KeyHasher::Key> KeyHasher::make_key(const Type& column) {
-    const auto* type = &column;
-    while (type->layout == ArrayLayout::dictionary || type->layout == ArrayLayout::run_end)
-        type = &type->children.back();
-    const std::string_view format = type->format;
-    if (type->layout == ArrayLayout::null) return Key{&column, Kind::null};
-    if (type->layout == ArrayLayout::boolean) return Key{&column, Kind::boolean};
-    if (type->layout == ArrayLayout::binary || type->layout == ArrayLayout::view ||
-        format.starts_with("w:")) {
-        return Key{&column, Kind::bytes};
-    }
-    if (type->layout != ArrayLayout::fixed) return std::nullopt;
-    if (type->is_integer()) return Key{&column, Kind::integer};
-    if (format.starts_with("d:")) {
-        return Key{&column, Kind::integer,
-                   power_of_ten(-static_cast<std::int32_t>(parameters_of(format)[1]))};
-    }
-    if (format.starts_with("ti")) return Key{&column, Kind::interval};
-    if (format.starts_with('t')) return Key{&column, Kind::integer, time_unit(format)};
-    return Key{&column, Kind::real};
+    return hash;
 }
 
 /// Gives a number for each row that depends on its value alone.
-void KeyHasher::read(const Key& key, const Type& type, const View* view, Rows rows,
-                     std::uint64_t* values) {
+void read(const KeyType& key, const Type& type, const View* view, Rows rows,
+          std::uint64_t* values) {
     const Rows slots{rows.base + view->offset, rows.count, rows.picks};
     const auto* const items = view->first;
     const auto each = [&](auto value_at) {
@@ -221,12 +150,17 @@ void KeyHasher::read(const Key& key, const Type& type, const View* view, Rows ro
             values[row] = view->valid(slot) ? value_at(slot) : null_value;
         });
     };
+    const auto mark_nulls = [&] {
+        slots.each([&](auto row, auto slot) {
+            if (!view->valid(slot)) values[row] = null_value;
+        });
+    };
 
     if (type.layout == ArrayLayout::dictionary || type.layout == ArrayLayout::run_end) {
         const auto& inner = type.children.back();
         if (view[inner.at].length > UINT32_MAX) {
             fail(ErrorCode::unsupported, R"(key "{}" has over 2^32 values in one batch)",
-                 key.column->name);
+                 key.field->name);
         }
         if (view[inner.at].length == 0) return each([](auto) { return null_value; });
         std::array<std::uint32_t, hashed_rows> picks;
@@ -238,9 +172,7 @@ void KeyHasher::read(const Key& key, const Type& type, const View* view, Rows ro
             picks[row] = static_cast<std::uint32_t>(last);
         });
         read(key, inner, view + inner.at, {0, rows.count, picks.data()}, values);
-        return slots.each([&](auto row, auto slot) {
-            if (!view->valid(slot)) values[row] = null_value;
-        });
+        return mark_nulls();
     }
 
     const auto real_at = [items](auto zero) {
@@ -248,10 +180,16 @@ void KeyHasher::read(const Key& key, const Type& type, const View* view, Rows ro
     };
     switch (key.kind) {
         case Kind::null: return each([](auto) { return null_value; });
-        case Kind::boolean:
-            return each([&](auto slot) { return std::uint64_t{load_bit(items, slot)}; });
+        case Kind::structure: read_structs(key, view, slots, values); return mark_nulls();
+        case Kind::list:
+            return each([&](auto slot) {
+                return hash_list(key.children[0], view + 1, list_items(type, view, slot));
+            });
         case Kind::interval:
-            return each([&](auto slot) { return hash_interval(view->bytes_at(type, slot)); });
+            return each([&](auto slot) -> std::uint64_t {
+                const auto parts = interval_parts(view->bytes_at(type, slot));
+                return XXH3_64bits(parts.data(), sizeof parts);
+            });
         case Kind::bytes:
             return each([&](auto slot) -> std::uint64_t {
                 const auto bytes = view->bytes_at(type, slot);
@@ -261,8 +199,10 @@ void KeyHasher::read(const Key& key, const Type& type, const View* view, Rows ro
             if (type.width == 2) return each(real_at(std::uint16_t{}));
             if (type.width == 4) return each(real_at(std::uint32_t{}));
             return each(real_at(std::uint64_t{}));
-        case Kind::integer: break;
+        default: break;
     }
+    if (type.layout == ArrayLayout::boolean)
+        return each([&](auto slot) { return std::uint64_t{load_bit(items, slot)}; });
     if (type.width > 8) {
         each([&, is_signed = type.is_signed()](auto slot) {
             return wide_residue(view->bytes_at(type, slot), is_signed);
@@ -279,8 +219,48 @@ void KeyHasher::read(const Key& key, const Type& type, const View* view, Rows ro
             });
         });
     }
-    for (std::size_t row = 0; key.unit != 1 && row < rows.count; ++row) {
-        if (values[row] != null_value) values[row] = times(values[row], key.unit);
+    const auto unit = times(power_of_ten(key.exponent), key.days ? KeyType::day_factor : 1);
+    for (std::size_t row = 0; unit != 1 && row < rows.count; ++row) {
+        if (values[row] != null_value) values[row] = times(values[row], unit);
+    }
+}
+
+}  // namespace
+
+KeyHasher::KeyHasher(const Type& schema, const Partitioning& partitioning)
+    : partitions_(partitioning.partitions) {
+    for (const auto& name : partitioning.by) keys_.push_back(KeyType::of_column(schema, name));
+    if (!partitioning.partition_column) return;
+    const auto& column = find_column(schema, *partitioning.partition_column);
+    if (column.layout != ArrayLayout::null && (!column.is_integer() || column.width > 8)) {
+        fail(
+            ErrorCode::invalid_argument,
+            R"(partition_column "{}" is {}, but must be an integer of up to 64 bits; the columns are {})",
+            column.name, column.describe(), schema.list_children());
+    }
+    partition_column_ = &column;
+}
+
+void KeyHasher::assign(const View* batch, std::uint64_t first,
+                       std::span<std::uint32_t> partitions) const {
+    if (partition_column_) return read_partitions(batch, first, partitions);
+    Values values;
+    for (std::size_t done = 0; done < partitions.size(); done += hashed_rows) {
+        const auto hashes =
+            partitions.subspan(done, std::min(hashed_rows, partitions.size() - done));
+        std::ranges::fill(hashes, first_hash);
+        for (const auto& key : keys_) {
+            read(key, *key.field, batch + key.field->at, {first + done, hashes.size()},
+                 values.data());
+            vectorised([hashes, &values] {
+                for (std::size_t row = 0; row < hashes.size(); ++row)
+                    hashes[row] = mix(hashes[row], values[row]);
+            });
+        }
+        vectorised([hashes, count = static_cast<std::uint32_t>(partitions_)] {
+            for (auto& hash : hashes)
+                hash = static_cast<std::uint32_t>(std::uint64_t{hash} * count >> 32);
+        });
     }
 }
 

@@ -1,7 +1,7 @@
 // Which partition each row goes to.
 #pragma once
 
-#include "collectives/table/partitioning.hpp"
+#include "collectives/table/key_type.hpp"
 
 namespace faro::table {
 
@@ -15,23 +15,10 @@ public:
     void assign(const View* batch, std::uint64_t first, std::span<std::uint32_t> partitions) const;
 
 private:
-    enum class Kind : std::uint8_t { null, boolean, integer, real, bytes, interval };
-
-    struct Key {
-        const Type* column = nullptr;
-        /// The kind of the values, under any dictionary or run-end encoding.
-        Kind kind = Kind::null;
-        /// What one unit of an integer is worth, modulo the prime.
-        std::uint64_t unit = 1;
-    };
-
-    [[nodiscard]] static std::optional<Key> make_key(const Type& column);
-    static void read(const Key& key, const Type& type, const View* view, Rows rows,
-                     std::uint64_t* values);
     void read_partitions(const View* batch, std::uint64_t first,
                          std::span<std::uint32_t> partitions) const;
 
-    std::vector<Key> keys_;
+    std::vector<KeyType> keys_;
     const Type* partition_column_ = nullptr;
     std::uint64_t partitions_;
 };

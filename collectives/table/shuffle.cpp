@@ -1,6 +1,6 @@
 // The public TableShuffle, and allgather_table() as a special case of it.
 #include "collectives/communicator/forked.hpp"
-#include "collectives/table/state.hpp"
+#include "collectives/table/report.hpp"
 
 #include <numeric>
 
@@ -76,7 +76,11 @@ std::map<std::string, std::uint64_t> TableShuffle::statistics() const {
     return state().statistics();
 }
 
-Table allgather_table(Communicator& comm, const std::function<bool(ArrowArrayStream*)>& next) {
+ShuffleReport TableShuffle::report() const {
+    return make_report(state());
+}
+
+Table allgather_table(Communicator& comm, const NextStream& next) {
     const ShuffleParameters options{.partitions = static_cast<std::size_t>(comm.size())};
     Partitioning everywhere{.partitions = options.partitions,
                             .description = "a table to every rank"};
@@ -89,13 +93,16 @@ Table allgather_table(Communicator& comm, const std::function<bool(ArrowArrayStr
 }
 
 Table allgather_table(Communicator& comm, ArrowArrayStream* stream) {
-    Owned owned(stream);
-    return allgather_table(comm, [&, given = stream == nullptr](ArrowArrayStream* out) mutable {
+    return allgather_table(comm, detail::one_stream(stream));
+}
+
+NextStream detail::one_stream(ArrowArrayStream* stream) {
+    return [owned = std::make_shared<Owned<ArrowArrayStream>>(stream),
+            given = stream == nullptr](ArrowArrayStream* out) mutable {
         if (std::exchange(given, true)) return false;
-        *out = owned;
-        owned.release = nullptr;
+        *out = std::exchange<ArrowArrayStream>(*owned, {});
         return true;
-    });
+    };
 }
 
 }  // namespace faro

@@ -37,7 +37,7 @@ TableShuffleState::TableShuffleState(Communicator& comm, const ShuffleParameters
     });
 }
 
-void TableShuffleState::for_each_stream(const std::function<bool(ArrowArrayStream*)>& next,
+void TableShuffleState::for_each_stream(const NextStream& next,
                                         const std::function<void(ArrowArrayStream&)>& use) {
     for (;;) {
         Owned<ArrowArrayStream> stream;
@@ -128,7 +128,7 @@ void TableShuffleState::warn_of_skew() {
 
 Table TableShuffleState::read(std::optional<std::size_t> partition) {
     require_finished(partition);
-    TableContents contents{.catalog = catalog_, .account = producer_.account()};
+    TableContents contents{.rest = repeated_};
     if (partition) {
         contents.read = [records = shuffle().read(*partition)](std::size_t) { return records; };
         contents.size = sizes_.at(producer_.position_of(*partition));
@@ -137,10 +137,35 @@ Table TableShuffleState::read(std::optional<std::size_t> partition) {
         contents.read = [self = shared_from_this()](std::size_t index) {
             return self->shuffle().read(self->shuffle().local_partitions()[index]);
         };
-        for (const auto& each : sizes_.all()) contents.size += each.size;
+        const auto own = producer_.position_of(producer_.own_partition());
+        for (const auto& each : sizes_.all()) {
+            if (each.position != own) contents.size += each.size;
+        }
     }
+    return make_table(std::move(contents));
+}
+
+Table TableShuffleState::own_rows() {
+    const auto records = shuffle().read(producer_.hidden_partition(Hidden::own));
+    return make_table({.read = [records](std::size_t) { return records; },
+                       .size = sizes_.at(producer_.position_of(producer_.own_partition()))});
+}
+
+void TableShuffleState::release_own_rows() {
+    shuffle().release(producer_.hidden_partition(Hidden::own));
+}
+
+Table TableShuffleState::make_table(TableContents contents) const {
+    contents.catalog = catalog_;
+    contents.account = producer_.account();
     if (contents.size.rows > 0) contents.size.bytes += catalog_->dictionary_bytes();
+    if (contents.rest) contents.size += contents.rest->size;
     return Table(std::make_shared<TableContents>(std::move(contents)));
+}
+
+Size TableShuffleState::size_of(std::size_t partition) const noexcept {
+    auto size = sizes_.at(producer_.position_of(partition));
+    return repeated_ ? size += repeated_->size : size;
 }
 
 void TableShuffleState::release(std::size_t partition) {
@@ -151,7 +176,17 @@ void TableShuffleState::release(std::size_t partition) {
 TableShuffleState::Statistics TableShuffleState::statistics() {
     auto numbers = shuffle().statistics();
     numbers["sent_rows"] = context_.sent_rows;
+    for (const auto& [name, value] : added_) numbers[name] += value;
     return numbers;
+}
+
+void TableShuffleState::add_costs_of(TableShuffleState& other) {
+    for (const auto& [name, value] : other.shuffle().statistics()) {
+        // The shuffles of one call share their memory, and so the figures about it.
+        const bool level = name.ends_with("held_bytes") || name.ends_with("peak_bytes") ||
+                           name.ends_with("limit_bytes");
+        if (!level) added_[name] += value;
+    }
 }
 
 void TableShuffleState::require_finished(std::optional<std::size_t> partition) {

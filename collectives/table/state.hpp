@@ -23,8 +23,7 @@ public:
     [[nodiscard]] bool forked() const noexcept { return fork_guard_.forked(); }
 
     /// Calls `use` with each stream that `next` gives. If `next` throws, the shuffle is aborted.
-    void for_each_stream(const std::function<bool(ArrowArrayStream*)>& next,
-                         const std::function<void(ArrowArrayStream&)>& use);
+    void for_each_stream(const NextStream& next, const std::function<void(ArrowArrayStream&)>& use);
 
     /// Runs `send` as an insert: any error in it fails the shuffle.
     void insert(const std::function<void(table::SendContext&)>& send);
@@ -38,12 +37,38 @@ public:
     [[nodiscard]] Statistics statistics();
 
     [[noreturn]] void refuse(const std::string& reason) const;
+    /// Throws unless the shuffle has finished, and has such a partition.
+    void require_finished(std::optional<std::size_t> partition = {});
+
+    // The rest is only for a finished shuffle.
+
+    [[nodiscard]] const std::string& description() const noexcept {
+        return context_.partitioning.description;
+    }
+    [[nodiscard]] const arrow::Type& schema() const noexcept { return catalog_->schema(); }
+    /// Of a local partition, with the repeated rows.
+    [[nodiscard]] table::Size size_of(std::size_t partition) const noexcept;
+
+    /// The rows that were sent to Producer::own_partition().
+    [[nodiscard]] Table own_rows();
+    void release_own_rows();
+
+    // These may be called only before publish().
+
+    /// Puts these rows at the end of every local partition.
+    void set_repeated_rows(const Table& rows) { repeated_ = rows.contents(); }
+    /// Adds to the statistics what another shuffle of the same call has sent, spilled and waited.
+    void add_costs_of(TableShuffleState& other);
+    void set_statistic(const std::string& name, std::uint64_t value) { added_[name] = value; }
+
+    [[nodiscard]] static TableShuffle publish(std::shared_ptr<TableShuffleState> state) noexcept {
+        return TableShuffle(std::move(state));
+    }
 
 private:
     void send_metadata();
     void warn_of_skew();
-    /// Throws unless the shuffle has finished, and has such a partition.
-    void require_finished(std::optional<std::size_t> partition);
+    [[nodiscard]] Table make_table(TableContents contents) const;
 
     ForkGuard fork_guard_;
     Producer producer_;
@@ -54,6 +79,9 @@ private:
     /// These two are set when the shuffle finishes, and never change again.
     std::shared_ptr<const table::Catalog> catalog_;
     table::ReceivedSizes sizes_;
+
+    std::shared_ptr<const TableContents> repeated_;
+    Statistics added_;
 };
 
 }  // namespace faro

@@ -5,7 +5,7 @@ from datetime import date
 import faro
 import polars as pl
 from polars import col
-from tpch import Scan, main
+from tpch import Scan, gather, main
 
 
 def query(comm: faro.Communicator, scan: Scan) -> pl.DataFrame:
@@ -25,7 +25,7 @@ def query(comm: faro.Communicator, scan: Scan) -> pl.DataFrame:
         )
         for batch in scan("lineitem", *keys, *numbers, "l_shipdate")
     )
-    total = pl.DataFrame(faro.allgather_table(comm, sums)).group_by(keys).sum()
+    total = gather(comm, sums).group_by(keys).sum()
     return total.sort(keys).select(
         pl.exclude("discount", "count"),
         avg_qty=col("sum_qty") / col("count"),

@@ -1,34 +1,24 @@
-"""TPC-H 13, customer distribution. An outer join, and then a count of counts."""
+"""TPC-H 13, customer distribution. A count, an outer join, and then a count of counts."""
 
 import faro
 import polars as pl
 from polars import col
-from tpch import PARTITIONS, Scan, frames, main
+from tpch import Scan, gather, join, main, shuffle
 
 
 def query(comm: faro.Communicator, scan: Scan) -> pl.DataFrame:
-    customers = scan("customer", "c_custkey")
     orders = (
         batch.filter(~col("o_comment").str.contains("special.*requests")).select("o_custkey")
         for batch in scan("orders", "o_custkey", "o_comment")
     )
-    with (
-        faro.shuffle_table(comm, customers, by="c_custkey", partitions=PARTITIONS) as left,
-        faro.shuffle_table(comm, orders, by="o_custkey", partitions=PARTITIONS) as right,
-    ):
-        counts = (
-            some.join(
-                theirs.group_by("o_custkey").len("c_count"),
-                left_on="c_custkey",
-                right_on="o_custkey",
-                how="left",
-            )
-            .group_by(col("c_count").fill_null(0))
-            .len("custdist")
-            for some, theirs in zip(frames(left), frames(right), strict=True)
-        )
-        everyone = pl.DataFrame(faro.allgather_table(comm, counts))
-    return everyone.group_by("c_count").sum().sort("custdist", "c_count", descending=True)
+    placed = (
+        some.group_by("o_custkey").len("c_count") for some in shuffle(comm, orders, "o_custkey")
+    )
+    joined = join(comm, scan("customer", "c_custkey"), placed, ("c_custkey", "o_custkey"), "left")
+    counts = (some.group_by(col("c_count").fill_null(0)).len("custdist") for some in joined)
+    return (
+        gather(comm, counts).group_by("c_count").sum().sort("custdist", "c_count", descending=True)
+    )
 
 
 if __name__ == "__main__":

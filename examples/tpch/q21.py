@@ -7,17 +7,16 @@ two self-joins are two counts.
 import faro
 import polars as pl
 from polars import col
-from tpch import PARTITIONS, Scan, frames, main
+from tpch import Scan, gather, main, shuffle
 
 
 def query(comm: faro.Communicator, scan: Scan) -> pl.DataFrame:
-    nations = pl.DataFrame(faro.allgather_table(comm, scan("nation", "n_nationkey", "n_name")))
-    saudi = nations.filter(n_name="SAUDI ARABIA")
+    saudi = gather(comm, scan("nation", "n_nationkey", "n_name")).filter(n_name="SAUDI ARABIA")
     local = (
         batch.join(saudi, left_on="s_nationkey", right_on="n_nationkey", how="semi")
         for batch in scan("supplier", "s_suppkey", "s_name", "s_nationkey")
     )
-    suppliers = pl.DataFrame(faro.allgather_table(comm, local))
+    suppliers = gather(comm, local)
 
     def blamed(items: pl.DataFrame, orders: pl.DataFrame) -> pl.DataFrame:
         several = (col("l_suppkey").min() != col("l_suppkey").max()).over("l_orderkey")
@@ -38,12 +37,8 @@ def query(comm: faro.Communicator, scan: Scan) -> pl.DataFrame:
         batch.filter(o_orderstatus="F").select("o_orderkey")
         for batch in scan("orders", "o_orderkey", "o_orderstatus")
     )
-    with (
-        faro.shuffle_table(comm, items, by="l_orderkey", partitions=PARTITIONS) as left,
-        faro.shuffle_table(comm, finished, by="o_orderkey", partitions=PARTITIONS) as right,
-    ):
-        counts = map(blamed, frames(left), frames(right))
-        everyone = pl.DataFrame(faro.allgather_table(comm, counts)).group_by("s_name").sum()
+    counts = map(blamed, shuffle(comm, items, "l_orderkey"), shuffle(comm, finished, "o_orderkey"))
+    everyone = gather(comm, counts).group_by("s_name").sum()
     return everyone.sort("numwait", "s_name", descending=[True, False]).head(100)
 
 

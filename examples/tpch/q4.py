@@ -1,11 +1,11 @@
-"""TPC-H 4, order priority. A semi-join of two large tables: both are shuffled by the key."""
+"""TPC-H 4, order priority. A semi-join of two large tables."""
 
 from datetime import date
 
 import faro
 import polars as pl
 from polars import col
-from tpch import PARTITIONS, Scan, frames, main
+from tpch import Scan, gather, join, main
 
 
 def query(comm: faro.Communicator, scan: Scan) -> pl.DataFrame:
@@ -18,18 +18,9 @@ def query(comm: faro.Communicator, scan: Scan) -> pl.DataFrame:
         batch.filter(col("l_commitdate") < col("l_receiptdate")).select("l_orderkey").unique()
         for batch in scan("lineitem", "l_orderkey", "l_commitdate", "l_receiptdate")
     )
-    with (
-        faro.shuffle_table(comm, orders, by="o_orderkey", partitions=PARTITIONS) as left,
-        faro.shuffle_table(comm, late, by="l_orderkey", partitions=PARTITIONS) as right,
-    ):
-        counts = (
-            some.join(items, left_on="o_orderkey", right_on="l_orderkey", how="semi")
-            .group_by("o_orderpriority")
-            .len("order_count")
-            for some, items in zip(frames(left), frames(right), strict=True)
-        )
-        everyone = pl.DataFrame(faro.allgather_table(comm, counts))
-    return everyone.group_by("o_orderpriority").sum().sort("o_orderpriority")
+    joined = join(comm, orders, late, ("o_orderkey", "l_orderkey"), "semi")
+    counts = (some.group_by("o_orderpriority").len("order_count") for some in joined)
+    return gather(comm, counts).group_by("o_orderpriority").sum().sort("o_orderpriority")
 
 
 if __name__ == "__main__":

@@ -1,9 +1,10 @@
-"""What the queries share: reading a rank's share of a table, and printing the answer."""
+"""What the queries share: reading a rank's rows, moving frames, and printing the answer."""
 
 import argparse
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any, Literal
 
 import faro
 import polars as pl
@@ -12,7 +13,8 @@ import pyarrow.parquet as pq
 # Each partition must fit in memory. With more data, use more.
 PARTITIONS = 64
 
-Scan = Callable[..., Iterator[pl.DataFrame]]
+Frames = Iterator[pl.DataFrame]
+Scan = Callable[..., Frames]
 
 
 def files(directory: Path, table: str) -> list[Path]:
@@ -21,11 +23,33 @@ def files(directory: Path, table: str) -> list[Path]:
     return found or sys.exit(f"{directory} has no {table}.parquet; tpchgen-cli makes it")
 
 
-def frames(shuffled: faro.ShuffledTable) -> Iterator[pl.DataFrame]:
-    """This rank's partitions, one at a time."""
-    for partition in shuffled:
-        yield pl.DataFrame(partition)
-        partition.release()
+def read(partition: faro.Partition) -> pl.DataFrame:
+    frame = pl.DataFrame(partition)
+    partition.release()
+    return frame
+
+
+def gather(comm: faro.Communicator, frames: Frames) -> pl.DataFrame:
+    """Every rank's rows."""
+    return pl.DataFrame(faro.allgather_table(comm, frames))
+
+
+def shuffle(comm: faro.Communicator, frames: Frames, by: str) -> Frames:
+    """This rank's partitions, one at a time. Each has all the rows of its keys."""
+    return map(read, faro.shuffle_table(comm, frames, by, partitions=PARTITIONS))
+
+
+def join(
+    comm: faro.Communicator,
+    left: Frames,
+    right: Frames,
+    on: tuple[str, str],
+    how: Literal["inner", "left", "semi"],
+) -> Frames:
+    """This rank's part of a join, one partition at a time."""
+    keys: dict[str, Any] = {"left_on": on[0], "right_on": on[1], "how": how}
+    pairs = faro.join_shuffle(comm, left, right, **keys, partitions=PARTITIONS)
+    return (read(some).join(read(others), **keys) for some, others in pairs)
 
 
 def main(query: Callable[[faro.Communicator, Scan], pl.DataFrame]) -> None:
@@ -34,7 +58,7 @@ def main(query: Callable[[faro.Communicator, Scan], pl.DataFrame]) -> None:
     parser.add_argument("directory", type=Path, help="the tables, as Parquet")
     directory = parser.parse_args().directory
 
-    def scan(table: str, *columns: str) -> Iterator[pl.DataFrame]:
+    def scan(table: str, *columns: str) -> Frames:
         """This rank's share of the table's row groups, one at a time."""
         parts = map(pq.ParquetFile, files(directory, table))
         groups = [(part, group) for part in parts for group in range(part.num_row_groups)]

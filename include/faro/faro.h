@@ -353,6 +353,11 @@ FARO_API faro_status faro_table_shuffle_create(faro_comm* comm, const char* cons
                                                const char* partition_column, size_t partitions,
                                                size_t memory_limit, const char* spill_directory,
                                                const int* owners, faro_table_shuffle** shuffle);
+/* The same, with the schema of the result. It is only read, and may be null. */
+FARO_API faro_status faro_table_shuffle_create_with_schema(
+    faro_comm* comm, const char* const* by, const char* partition_column, size_t partitions,
+    size_t memory_limit, const char* spill_directory, const int* owners,
+    const struct ArrowSchema* schema, faro_table_shuffle** shuffle);
 FARO_API void faro_table_shuffle_destroy(faro_table_shuffle* shuffle);
 FARO_API faro_status faro_table_shuffle_insert(faro_table_shuffle* shuffle,
                                                struct ArrowArrayStream* rows);
@@ -365,6 +370,53 @@ FARO_API faro_status faro_table_shuffle_read(const faro_table_shuffle* shuffle, 
 FARO_API faro_status faro_table_shuffle_release(faro_table_shuffle* shuffle, size_t partition);
 FARO_API faro_status faro_table_shuffle_statistic(const faro_table_shuffle* shuffle,
                                                   const char* name, uint64_t* value);
+
+/* The rows of a local partition, and about the size of their buffers. It reads none of them. */
+FARO_API faro_status faro_table_shuffle_size(const faro_table_shuffle* shuffle, size_t partition,
+                                             uint64_t* rows, uint64_t* bytes);
+/* Collective. Rows and bytes by rank, the largest partitions, spills and waits: as a table and as
+ * JSON. Either may be null. The texts belong to the shuffle, until its next report. */
+FARO_API faro_status faro_table_shuffle_report(faro_table_shuffle* shuffle, const char** text,
+                                               const char** json);
+
+/* For `order` below. The default, 0, is ascending with nulls first. */
+enum { FARO_DESCENDING = 1, FARO_NULLS_LAST = 2 };
+
+/* Collective. A finished shuffle in which no row of a partition sorts after a row of the next.
+ * `order` is null, or has flags for each of `by`. Unless `keep_ties`, a run of equal keys may be
+ * cut between partitions. `rows` may be null. The rest is as for
+ * faro_table_shuffle_create_with_schema. */
+FARO_API faro_status faro_range_shuffle(faro_comm* comm, struct ArrowArrayStream* rows,
+                                        const char* const* by, const int* order, int keep_ties,
+                                        size_t partitions, size_t memory_limit,
+                                        const char* spill_directory, const int* owners,
+                                        const struct ArrowSchema* schema,
+                                        faro_table_shuffle** shuffle);
+
+typedef enum faro_join {
+    FARO_JOIN_INNER = 0,
+    FARO_JOIN_LEFT = 1,
+    FARO_JOIN_RIGHT = 2,
+    FARO_JOIN_OUTER = 3,
+    FARO_JOIN_SEMI = 4,
+    FARO_JOIN_ANTI = 5
+} faro_join;
+
+/* One side of faro_join_shuffle. `rows` and `schema` may be null. */
+typedef struct faro_join_side {
+    struct ArrowArrayStream* rows;
+    /* A null-terminated list of key columns. */
+    const char* const* on;
+    const struct ArrowSchema* schema;
+} faro_join_side;
+
+/* Collective. Two finished shuffles. Join each partition of one with the same partition of the
+ * other, by `how`: together they are the whole join. */
+FARO_API faro_status faro_join_shuffle(faro_comm* comm, faro_join_side left, faro_join_side right,
+                                       faro_join how, size_t partitions, size_t memory_limit,
+                                       const char* spill_directory, const int* owners,
+                                       faro_table_shuffle** left_shuffle,
+                                       faro_table_shuffle** right_shuffle);
 
 /* Collective. Every rank's rows, in rank order. `mine` may be null. */
 FARO_API faro_status faro_allgather_table(faro_comm* comm, struct ArrowArrayStream* mine,

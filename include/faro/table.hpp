@@ -24,6 +24,9 @@ struct TableContents;
 class TableShuffleState;
 }  // namespace detail
 
+/// A source of streams: fills its argument with the next one, or returns false.
+using NextStream = std::function<bool(ArrowArrayStream*)>;
+
 /// Rows from TableShuffle::read() or allgather_table(). A copy shares them. A Table, its streams
 /// and their batches all stay valid after the shuffle and the communicator are gone. Any thread may
 /// call.
@@ -73,6 +76,13 @@ struct TableShuffleOptions {
 
     /// If not null, the schema of the result. It is only read, and only during construction.
     const ArrowSchema* schema = nullptr;
+};
+
+/// Rows and bytes by rank, the largest partitions, spills and waits.
+struct ShuffleReport {
+    /// A table for people to read.
+    std::string text;
+    std::string json;
 };
 
 /// A Shuffle of rows: every rank inserts any number of streams, all finish, and each reads the
@@ -131,7 +141,13 @@ public:
     /// Shuffle::statistics(), and "sent_rows". Any thread, at any time.
     [[nodiscard]] FARO_API std::map<std::string, std::uint64_t> statistics() const;
 
+    /// Collective of the communicator, after finishing. Every rank gets the same report.
+    [[nodiscard]] FARO_API ShuffleReport report() const;
+
 private:
+    friend class detail::TableShuffleState;
+    explicit TableShuffle(std::shared_ptr<detail::TableShuffleState> state) noexcept
+        : state_(std::move(state)) {}
     FARO_API TableShuffle(const detail::ShuffleParameters& parameters, Communicator& comm);
     /// For programs that were compiled before ShuffleParameters existed.
     FARO_API TableShuffle(Communicator& comm, std::span<const std::string> by,
@@ -143,12 +159,126 @@ private:
     std::shared_ptr<detail::TableShuffleState> state_;
 };
 
-/// Collective. Every rank's rows, in rank order. `next` fills its argument with this rank's next
-/// stream, or returns false. If it throws, so does this call, and the other ranks get `aborted`.
-[[nodiscard]] FARO_API Table allgather_table(Communicator& comm,
-                                             const std::function<bool(ArrowArrayStream*)>& next);
+/// Collective. Every rank's rows, in rank order. If `next` throws, so does this call, and the other
+/// ranks get `aborted`.
+[[nodiscard]] FARO_API Table allgather_table(Communicator& comm, const NextStream& next);
 
 /// The same for one stream, which is read and released. A rank with no rows may pass null.
 [[nodiscard]] FARO_API Table allgather_table(Communicator& comm, ArrowArrayStream* stream);
+
+/// A later release may add members at the end.
+struct RangeShuffleOptions {
+    /// The key columns, the most significant first.
+    std::vector<std::string> by{};
+
+    /// Each has one value for every key, or one for all. By default, ascending with nulls first.
+    std::vector<bool> descending{};
+    std::vector<bool> nulls_last{};
+
+    /// Whether rows with equal keys must share a partition, however large that makes it.
+    bool keep_ties = false;
+
+    /// As in TableShuffleOptions.
+    std::optional<std::size_t> partitions{};
+    std::optional<std::size_t> memory_limit{};
+    std::string spill_directory{};
+    std::vector<int> owners{};
+    std::vector<std::string> spill_directories{};
+    const ArrowSchema* schema = nullptr;
+};
+
+/// The kind of join that the caller will run. `semi` and `anti` keep rows of the left side.
+enum class Join : std::uint8_t { inner, left, right, outer, semi, anti };
+
+/// A later release may add members at the end.
+struct JoinShuffleOptions {
+    /// The key columns of both sides, or else of each.
+    std::vector<std::string> on{};
+    std::vector<std::string> left_on{};
+    std::vector<std::string> right_on{};
+
+    Join how = Join::inner;
+
+    /// As in TableShuffleOptions. The memory limit is for both sides together.
+    std::optional<std::size_t> partitions{};
+    std::optional<std::size_t> memory_limit{};
+    std::string spill_directory{};
+    std::vector<int> owners{};
+    std::vector<std::string> spill_directories{};
+    const ArrowSchema* left_schema = nullptr;
+    const ArrowSchema* right_schema = nullptr;
+};
+
+/// Two finished shuffles. Join each partition of `left` with the same one of `right`: together they
+/// are the whole join.
+struct JoinShuffle {
+    TableShuffle left;
+    TableShuffle right;
+};
+
+namespace detail {
+/// Takes over `stream`, which may be null.
+[[nodiscard]] FARO_API NextStream one_stream(ArrowArrayStream* stream);
+
+[[nodiscard]] FARO_API TableShuffle range_shuffle(Communicator& comm, const NextStream& next,
+                                                  const ShuffleParameters& parameters,
+                                                  const std::vector<bool>& descending,
+                                                  const std::vector<bool>& nulls_last,
+                                                  bool keep_ties);
+[[nodiscard]] FARO_API JoinShuffle join_shuffle(Communicator& comm, const NextStream& next_left,
+                                                const NextStream& next_right,
+                                                const ShuffleParameters& left_given,
+                                                const ShuffleParameters& right_given,
+                                                std::span<const std::string> on, Join how);
+
+/// The members that all tables' options have. `paths` must outlive the result.
+template <class Options>
+ShuffleParameters table_parameters(const Communicator& comm, const Options& options,
+                                   const std::string& paths, std::span<const std::string> by,
+                                   const ArrowSchema* schema) {
+    return {.partitions = options.partitions.value_or(static_cast<std::size_t>(comm.size())),
+            .memory_limit = options.memory_limit.value_or(SIZE_MAX),
+            .spill_paths = paths,
+            .owners = options.owners,
+            .by = by,
+            .schema = schema};
+}
+}  // namespace detail
+
+/// Collective. A finished shuffle in which no row of a partition sorts after a row of the next one.
+/// It does not sort within a partition. If `next` throws, the other ranks get `aborted`.
+[[nodiscard]] inline TableShuffle range_shuffle(Communicator& comm, const NextStream& next,
+                                                const RangeShuffleOptions& options) {
+    const auto paths = detail::spill_paths(options);
+    return detail::range_shuffle(
+        comm, next, detail::table_parameters(comm, options, paths, options.by, options.schema),
+        options.descending, options.nulls_last, options.keep_ties);
+}
+
+/// The same for one stream, which is read and released. A rank with no rows may pass null.
+[[nodiscard]] inline TableShuffle range_shuffle(Communicator& comm, ArrowArrayStream* stream,
+                                                const RangeShuffleOptions& options) {
+    return range_shuffle(comm, detail::one_stream(stream), options);
+}
+
+/// Collective. Shuffles both sides of a join, into partitions of even size however skewed the keys
+/// are. Equal keys need not end in one partition. It reads all of `left` before `right`.
+[[nodiscard]] inline JoinShuffle join_shuffle(Communicator& comm, const NextStream& left,
+                                              const NextStream& right,
+                                              const JoinShuffleOptions& options) {
+    const auto paths = detail::spill_paths(options);
+    return detail::join_shuffle(
+        comm, left, right,
+        detail::table_parameters(comm, options, paths, options.left_on, options.left_schema),
+        detail::table_parameters(comm, options, paths, options.right_on, options.right_schema),
+        options.on, options.how);
+}
+
+/// The same for two streams, which are read and released. Either may be null.
+[[nodiscard]] inline JoinShuffle join_shuffle(Communicator& comm, ArrowArrayStream* left,
+                                              ArrowArrayStream* right,
+                                              const JoinShuffleOptions& options) {
+    return join_shuffle(comm, detail::one_stream(left), detail::one_stream(right), options);
+}
 
 }  // namespace faro

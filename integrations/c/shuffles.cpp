@@ -4,7 +4,9 @@
 #include "integrations/c/boundary.hpp"
 
 struct faro_shuffle : faro::Shuffle {};
-struct faro_table_shuffle : faro::TableShuffle {};
+struct faro_table_shuffle : faro::TableShuffle {
+    faro::ShuffleReport last_report{};
+};
 
 struct faro_records {
     faro::Records all;
@@ -37,6 +39,12 @@ faro_status get_partitions(const Handle* shuffle, const size_t** partitions, siz
         *need(partitions, "partitions") = list.data();
         *count = list.size();
     });
+}
+
+std::vector<std::string> names_in(const char* const* list) {
+    std::vector<std::string> names;
+    for (; list != nullptr && *list != nullptr; ++list) names.emplace_back(*list);
+    return names;
 }
 
 /// For a call that failed before the library took the stream.
@@ -129,12 +137,23 @@ faro_status faro_table_shuffle_create(faro_comm* comm, const char* const* by,
                                       const char* partition_column, size_t partitions,
                                       size_t memory_limit, const char* spill_directory,
                                       const int* owners, faro_table_shuffle** shuffle) {
+    return faro_table_shuffle_create_with_schema(comm, by, partition_column, partitions,
+                                                 memory_limit, spill_directory, owners, nullptr,
+                                                 shuffle);
+}
+
+faro_status faro_table_shuffle_create_with_schema(faro_comm* comm, const char* const* by,
+                                                  const char* partition_column, size_t partitions,
+                                                  size_t memory_limit, const char* spill_directory,
+                                                  const int* owners, const ArrowSchema* schema,
+                                                  faro_table_shuffle** shuffle) {
     return guarded([&] {
         const auto options = or_abort(*need(comm, "comm"), [&] {
             need(shuffle, "shuffle");
             auto chosen = common_options<faro::TableShuffleOptions>(partitions, memory_limit,
                                                                     spill_directory, owners);
-            for (; by != nullptr && *by != nullptr; ++by) chosen.by.emplace_back(*by);
+            chosen.by = names_in(by);
+            chosen.schema = schema;
             if (partition_column != nullptr) chosen.partition_column = partition_column;
             return chosen;
         });
@@ -176,6 +195,74 @@ faro_status faro_table_shuffle_release(faro_table_shuffle* shuffle, size_t parti
 faro_status faro_table_shuffle_statistic(const faro_table_shuffle* shuffle, const char* name,
                                          uint64_t* value) {
     return faro::c::give_statistic(shuffle, name, value);
+}
+
+faro_status faro_table_shuffle_size(const faro_table_shuffle* shuffle, size_t partition,
+                                    uint64_t* rows, uint64_t* bytes) {
+    return guarded([&] {
+        const auto table = need(shuffle, "shuffle")->read(partition);
+        need(bytes, "bytes");
+        *need(rows, "rows") = table.num_rows();
+        *bytes = table.nbytes();
+    });
+}
+
+faro_status faro_table_shuffle_report(faro_table_shuffle* shuffle, const char** text,
+                                      const char** json) {
+    return guarded([&] {
+        const auto& report = need(shuffle, "shuffle")->last_report = shuffle->report();
+        if (text != nullptr) *text = report.text.c_str();
+        if (json != nullptr) *json = report.json.c_str();
+    });
+}
+
+faro_status faro_range_shuffle(faro_comm* comm, ArrowArrayStream* rows, const char* const* by,
+                               const int* order, int keep_ties, size_t partitions,
+                               size_t memory_limit, const char* spill_directory, const int* owners,
+                               const ArrowSchema* schema, faro_table_shuffle** shuffle) {
+    const auto status = guarded([&] {
+        const auto options = or_abort(*need(comm, "comm"), [&] {
+            need(shuffle, "shuffle");
+            auto chosen = common_options<faro::RangeShuffleOptions>(partitions, memory_limit,
+                                                                    spill_directory, owners);
+            chosen.by = names_in(by);
+            for (std::size_t key = 0; order != nullptr && key < chosen.by.size(); ++key) {
+                chosen.descending.push_back((order[key] & FARO_DESCENDING) != 0);
+                chosen.nulls_last.push_back((order[key] & FARO_NULLS_LAST) != 0);
+            }
+            chosen.keep_ties = keep_ties != 0;
+            chosen.schema = schema;
+            return chosen;
+        });
+        *shuffle = new faro_table_shuffle{faro::range_shuffle(*comm, rows, options)};
+    });
+    return release_after(status, rows);
+}
+
+faro_status faro_join_shuffle(faro_comm* comm, faro_join_side left, faro_join_side right,
+                              faro_join how, size_t partitions, size_t memory_limit,
+                              const char* spill_directory, const int* owners,
+                              faro_table_shuffle** left_shuffle,
+                              faro_table_shuffle** right_shuffle) {
+    const auto status = guarded([&] {
+        const auto options = or_abort(*need(comm, "comm"), [&] {
+            need(left_shuffle, "left_shuffle");
+            need(right_shuffle, "right_shuffle");
+            auto chosen = common_options<faro::JoinShuffleOptions>(partitions, memory_limit,
+                                                                   spill_directory, owners);
+            chosen.left_on = names_in(left.on);
+            chosen.right_on = names_in(right.on);
+            chosen.how = static_cast<faro::Join>(how);
+            chosen.left_schema = left.schema;
+            chosen.right_schema = right.schema;
+            return chosen;
+        });
+        auto both = faro::join_shuffle(*comm, left.rows, right.rows, options);
+        std::unique_ptr<faro_table_shuffle> first(new faro_table_shuffle{std::move(both.left)});
+        *right_shuffle = new faro_table_shuffle{std::move(both.right)};
+        *left_shuffle = first.release();
+    });
+    return release_after(release_after(status, left.rows), right.rows);
 }
 
 faro_status faro_allgather_table(faro_comm* comm, ArrowArrayStream* mine, ArrowArrayStream* all) {

@@ -1,6 +1,7 @@
 """The Python examples, run as their README says."""
 
 import importlib.util
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -10,7 +11,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
-from harness import DEADLINE, ROOT, faro_run, run_command
+from harness import DEADLINE, ROOT, faro_run, python, run_command
 
 EXAMPLES = ROOT / "examples"
 
@@ -77,3 +78,21 @@ def test_repartition(tmp_path, kind):
     assert pa.concat_tables(pieces).sort_by("row").to_pydict() == table.to_pydict()
     if kind == "csv":
         assert "is not empty" in run_command(command).stderr
+
+
+def test_the_skewed_join_has_every_click_and_even_partitions():
+    command = [sys.executable, EXAMPLES / "skewed_join.py", "--rows", "500000"]
+    outcome = run_command([*faro_run(2), *command])
+    assert (outcome.returncode, outcome.stderr) == (0, "")
+    clicks = [int(line.split(",")[2]) for line in outcome.stdout.splitlines()[1:6]]
+    assert sum(clicks) == 500_000
+    assert clicks[0] > 450_000
+    assert max(map(float, re.findall(r"([\d.]+) times the mean", outcome.stdout))) < 1.5
+
+
+def test_the_programs_of_the_manual_for_sorts_and_joins():
+    page = (ROOT / "docs/sorts-and-joins.md").read_text()
+    programs = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    outcome = run_command([*faro_run(2), *python("".join(programs))])
+    assert outcome.returncode == 0, outcome.stderr
+    assert "200000 rows in all" in outcome.stdout

@@ -179,8 +179,24 @@ def test_partition_column_and_owners_place_each_row():
     assert run_threads(3, body) == [{2: once[2], 4: once[4]}, {}, {0: twice, 1: once[1], 3: never}]
 
 
-TABLE = pa.table({"id": [1], "tags": [["a"]], "x": [0.5], "p": [-1], "q": pa.nulls(1, pa.int8())})
-COLUMNS = '"id" (int64), "tags" (list<item: string>), "x" (double)'
+def test_equal_lists_and_structs_meet():
+    lists = [None, [], [None], [1], [1, 2], [2, 1], [1, None], list(range(100)) * 11]
+    layouts = [pa.list_(pa.int8()), pa.large_list(pa.float64()), pa.list_view(pa.uint32())]
+    assert_meet([pa.array([[0], *lists], type).slice(1) for type in layouts])
+    assert len(set(placement(pa.array(lists)))) > 6
+    pairs = [[1, 2], None, [2, 1]]
+    assert_meet([pa.array(pairs), pa.array([[0, 0], *pairs], pa.list_(pa.int8(), 2)).slice(1)])
+
+    structs = [None, {}, {"a": 1}, {"a": 1, "b": ["x"]}, {"a": 2, "b": ["x"]}, {"b": []}]
+    one = pa.struct([("a", pa.int64()), ("b", pa.list_(pa.string()))])
+    other = pa.struct([("b", pa.large_list(pa.string_view())), ("a", pa.int8())])
+    assert_meet([pa.array(structs, one), pa.array([{}, *structs], other).slice(1)])
+    assert len(set(placement(pa.array(structs, one)))) > 4
+
+
+TAGS = pa.array([[("a", 1)]], pa.map_(pa.string(), pa.int8()))
+TABLE = pa.table({"id": [1], "tags": TAGS, "x": [0.5], "p": [-1], "q": pa.nulls(1, pa.int8())})
+COLUMNS = '"id" (int64), "tags" (map<'
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,9 @@ import os
 
 import faro
 import numpy as np
+import polars as pl
 import pyarrow as pa
+import pyarrow.dataset as ds
 import pytest
 from harness import faro_run, python, run_command, run_threads
 from tables import errors, read, sent_bytes, shuffle
@@ -121,3 +123,51 @@ def test_a_row_past_2_gib(type):
             assert read(result).equals(table)
 
     run_threads(1, body, deadline=600)
+
+
+def test_one_scan_feeds_two_shuffles():
+    def body(comm):
+        with (
+            faro.TableShuffle(comm, by="a", partitions=3) as one,
+            faro.TableShuffle(comm, by="b") as other,
+        ):
+            with pytest.raises(faro.InvalidArgument, match="has not finished"):
+                one.report()
+            for number in range(4):
+                batch = pa.record_batch({"a": [number], "b": [comm.rank]})
+                one.insert(batch)
+                other.insert(batch)
+            other.finish()
+            one.finish()
+            return [pa.table(part)["a"].to_pylist() for part in one], other.num_rows
+
+    results = run_threads(2, body)
+    parts = [part for mine, _ in results for part in mine]
+    assert sorted(number for part in parts for number in set(part)) == [0, 1, 2, 3]
+    assert sum(map(len, parts)) == sum(rows for _, rows in results) == 8
+
+
+class OnlyAnArray:
+    def __init__(self, batch):
+        self.__arrow_c_array__ = batch.__arrow_c_array__
+
+
+def test_arrays_lazy_frames_and_datasets_are_streams(tmp_path):
+    batch = pa.record_batch({"k": [1, 2, 3]})
+    ds.write_dataset(batch, tmp_path, format="parquet")
+    dataset = ds.dataset(tmp_path)
+    sources = [
+        OnlyAnArray(batch),
+        batch.to_struct_array(),
+        pl.scan_parquet(tmp_path),
+        dataset,
+        dataset.scanner(filter=ds.field("k") > 0),
+    ]
+
+    def body(comm):
+        for source in [*sources, sources]:
+            rows = pa.table(faro.shuffle_table(comm, source, "k"))["k"].to_pylist()
+            assert rows == [1, 2, 3] * (len(sources) if source is sources else 1)
+        assert pa.schema(faro.allgather_table(comm, sources[2].filter(False))).names == ["k"]
+
+    run_threads(1, body)

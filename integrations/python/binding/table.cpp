@@ -25,9 +25,8 @@ nb::capsule export_from(const Table& table, void (Table::*fill)(T*) const) {
 /// The options that every table shuffle takes. Python passes them as one tuple.
 using Terms = std::tuple<std::size_t, std::optional<std::size_t>, nb::bytes, std::vector<int>>;
 
-template <class Options>
-Options options_from(Terms terms) {
-    Options options;
+TableShuffleOptions options_from(Terms terms) {
+    TableShuffleOptions options;
     options.partitions = std::get<0>(terms);
     options.memory_limit = std::get<1>(terms);
     options.spill_directory = text_of(std::get<2>(terms));
@@ -36,15 +35,15 @@ Options options_from(Terms terms) {
 }
 
 /// The schema in a capsule, which stays its owner. Null for None.
-const ArrowSchema* borrow_schema(nb::handle capsule) {
-    return capsule.is_none() ? nullptr : &contents_of<ArrowSchema>(capsule);
+const ArrowSchema* borrow_schema(const std::optional<nb::capsule>& capsule) {
+    return capsule ? &contents_of<ArrowSchema>(*capsule) : nullptr;
 }
 
 Handle<TableShuffle> start_table_shuffle(const Handle<Communicator>& comm, Terms terms,
                                          std::vector<std::string> by,
                                          std::optional<std::string> partition_column,
-                                         nb::handle schema) {
-    auto options = options_from<TableShuffleOptions>(std::move(terms));
+                                         const std::optional<nb::capsule>& schema) {
+    auto options = options_from(std::move(terms));
     options.by = std::move(by);
     options.partition_column = std::move(partition_column);
     options.schema = borrow_schema(schema);
@@ -58,16 +57,65 @@ void insert_stream(const Handle<TableShuffle>& self, nb::handle capsule) {
     });
 }
 
-/// `next` returns a stream's capsule, or None at the end.
-Table gather_streams(const Handle<Communicator>& comm, const nb::callable& next) {
-    const auto next_stream = [&](ArrowArrayStream* stream) {
+/// `next` returns a stream's capsule, or None at the end. It must outlive the result.
+NextStream streams_from(const nb::callable& next) {
+    return [&next](ArrowArrayStream* stream) {
         return with_gil([&] {
             const auto capsule = call_python(next, nb::make_tuple());
             if (!capsule.is_none()) *stream = take<ArrowArrayStream>(capsule);
             return !capsule.is_none();
         });
     };
-    return comm.use([&](auto& group) { return allgather_table(group, next_stream); });
+}
+
+Table gather_streams(const Handle<Communicator>& comm, const nb::callable& next) {
+    return comm.use([&](auto& group) { return allgather_table(group, streams_from(next)); });
+}
+
+struct RowCounter {
+    std::atomic<std::uint64_t> rows = 0;
+};
+
+/// One table's keys and schema capsule, and the function that gives its streams.
+using Source = std::tuple<std::vector<std::string>, std::optional<nb::capsule>, nb::callable>;
+
+/// The arguments must outlive the result.
+detail::ShuffleParameters parameters_of(const TableShuffleOptions& options, const Source& source,
+                                        RowCounter& sent) {
+    const auto& [by, schema, next] = source;
+    return {.partitions = options.partitions.value_or(0),
+            .memory_limit = options.memory_limit.value_or(SIZE_MAX),
+            .spill_paths = options.spill_directory,
+            .owners = options.owners,
+            .by = by,
+            .schema = borrow_schema(schema),
+            .sent_rows = &sent.rows};
+}
+
+Handle<TableShuffle> shuffle_by_range(const Handle<Communicator>& comm, Terms terms,
+                                      const Source& source, const std::vector<bool>& descending,
+                                      const std::vector<bool>& nulls_last, bool keep_ties,
+                                      RowCounter& sent) {
+    const auto options = options_from(std::move(terms));
+    const auto parameters = parameters_of(options, source, sent);
+    return {result_name, comm.use([&](auto& group) {
+                return detail::range_shuffle(group, streams_from(std::get<2>(source)), parameters,
+                                             descending, nulls_last, keep_ties);
+            })};
+}
+
+nb::tuple shuffle_for_join(const Handle<Communicator>& comm, Terms terms, const Source& left,
+                           const Source& right, const std::vector<std::string>& on, int how,
+                           RowCounter& sent) {
+    const auto options = options_from(std::move(terms));
+    const std::array sides{parameters_of(options, left, sent), parameters_of(options, right, sent)};
+    auto both = comm.use([&](auto& group) {
+        return detail::join_shuffle(group, streams_from(std::get<2>(left)),
+                                    streams_from(std::get<2>(right)), sides[0], sides[1], on,
+                                    static_cast<Join>(how));
+    });
+    return nb::make_tuple(Handle(result_name, std::move(both.left)),
+                          Handle(result_name, std::move(both.right)));
 }
 
 }  // namespace
@@ -83,6 +131,10 @@ void bind_table(nb::module_& module) {
         .def("allgather_table", gather_streams)
         .def("start_table_shuffle", start_table_shuffle, nb::arg(), nb::arg(), nb::arg(),
              nb::arg().none(), nb::arg().none());
+    nb::class_<RowCounter>(module, "RowCounter")
+        .def(nb::init())
+        .def("rows", [](const RowCounter& self) { return self.rows.load(); });
+    module.def("range_shuffle", shuffle_by_range).def("join_shuffle", shuffle_for_join);
     nb::class_<Handle<TableShuffle>>(module, "TableShuffle")
         .def("insert", insert_stream)
         .def("read", method(nb::overload_cast<std::size_t>(&TableShuffle::read, nb::const_)))
@@ -91,6 +143,12 @@ void bind_table(nb::module_& module) {
         .def("abort", method(&TableShuffle::abort))
         .def("local_partitions", method(&TableShuffle::local_partitions))
         .def("release", method(&TableShuffle::release))
+        .def("report",
+             [](const Handle<TableShuffle>& self) {
+                 auto report =
+                     self.use([](const TableShuffle& shuffle) { return shuffle.report(); });
+                 return std::tuple(std::move(report.text), std::move(report.json));
+             })
         .def("statistics", method(&TableShuffle::statistics))
         .def("close", &Handle<TableShuffle>::close);
 }

@@ -27,10 +27,12 @@ from faro._errors import (
     Unsupported,
 )
 from faro._join import for_threads, init
+from faro._planned import JoinShuffle, join_shuffle, range_shuffle
 from faro._run import run
 from faro._shuffle import Shuffle
 from faro._table import (
     Partition,
+    Report,
     ShuffledTable,
     Table,
     TableShuffle,
@@ -45,11 +47,13 @@ __all__ = [
     "Communicator",
     "Error",
     "InvalidArgument",
+    "JoinShuffle",
     "Mismatch",
     "OutOfResources",
     "Partition",
     "PeerLost",
     "Record",
+    "Report",
     "Request",
     "Shuffle",
     "ShuffledTable",
@@ -61,6 +65,8 @@ __all__ = [
     "allgather_table",
     "for_threads",
     "init",
+    "join_shuffle",
+    "range_shuffle",
     "run",
     "shuffle_table",
 ]

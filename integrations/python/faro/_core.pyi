@@ -120,8 +120,36 @@ def start_table_shuffle(
     /,
 ) -> TableShuffle: ...
 
+_Source = tuple[list[str], object, Callable[[], object]]
+
+@final
+class RowCounter:
+    def rows(self) -> int: ...
+
+def range_shuffle(
+    comm: Communicator,
+    terms: _Terms,
+    source: _Source,
+    descending: list[bool],
+    nulls_last: list[bool],
+    keep_ties: bool,
+    sent: RowCounter,
+    /,
+) -> TableShuffle: ...
+def join_shuffle(
+    comm: Communicator,
+    terms: _Terms,
+    left: _Source,
+    right: _Source,
+    on: list[str],
+    how: int,
+    sent: RowCounter,
+    /,
+) -> tuple[TableShuffle, TableShuffle]: ...
+
 @final
 class TableShuffle:
+    def report(self) -> tuple[str, str]: ...
     def insert(self, stream: object, /) -> None: ...
     def read(self, partition: int, /) -> Table: ...
     def read_all(self) -> Table: ...

@@ -1,6 +1,7 @@
 """Moving Arrow tables between ranks."""
 
 import contextlib
+import dataclasses
 import threading
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -53,6 +54,17 @@ class Table:
         return self._rows().stream()
 
 
+@dataclasses.dataclass(frozen=True, repr=False)
+class Report:
+    """Rows and bytes by rank, the largest partitions, spills and waits. Printing shows `text`."""
+
+    text: str
+    json: str
+
+    def __repr__(self) -> str:
+        return self.text
+
+
 class Partition(Table):
     """One of this rank's partitions: rows by source rank, then in the order of its input."""
 
@@ -77,7 +89,7 @@ class Partition(Table):
 
 
 class ShuffledTable(Table, Member):
-    """What `shuffle_table` left on this rank: its partitions, and as a table all their rows."""
+    """What a shuffle left on this rank: its partitions, and as a table all their rows."""
 
     _native: _core.TableShuffle
 
@@ -102,6 +114,10 @@ class ShuffledTable(Table, Member):
         partition = Partition(self._native, partition_id(id))
         partition._rows()
         return partition
+
+    def report(self) -> Report:
+        """Collective. What the shuffle did on all ranks."""
+        return Report(*self._native.report())
 
     def close(self) -> None:
         """Releases every partition, as the end of a `with` block does."""

@@ -18,6 +18,7 @@ package_files = [
   '_messages.py',
   '_objects.py',
   '_optional.py',
+  '_planned.py',
   '_progress.py',
   '_reductions.py',
   '_run.py',

@@ -93,6 +93,52 @@ TEST_P(TableOnEveryPath, GathersRowsThatOutliveTheirCommunicator) {
     });
 }
 
+TEST_P(TableOnEveryPath, SortsByRangeAndSpreadsTheHotKeysOfAJoin) {
+    run_ranks(GetParam(), [](Communicator& comm) {
+        constexpr std::int64_t rows = 5000;
+        for (const auto limit : {128 * KiB, 64 * MiB}) {
+            Source source(comm.rank() * rows, rows);
+            const auto sorted = range_shuffle(
+                comm, &source.stream, {.by = {"id"}, .descending = {true}, .memory_limit = limit});
+            EXPECT_EQ(source.releases, 2);
+            std::vector<std::int64_t> expected(rows);
+            std::iota(expected.begin(), expected.end(), (2 - comm.rank()) * rows);
+            EXPECT_EQ(ids_of(sorted.read()), expected);
+            EXPECT_THAT(sorted.report().json, testing::HasSubstr(R"("rows":15000)"));
+
+            // Half of the left rows have each parity, and the right side has one row for each.
+            Source left(comm.rank() * rows, rows);
+            Source right(comm.rank(), 1);
+            const auto [some, others] =
+                join_shuffle(comm, &left.stream, comm.rank() < 2 ? &right.stream : nullptr,
+                             {.left_on = {"parity"},
+                              .right_on = {"id"},
+                              .how = Join::outer,
+                              .partitions = 6,
+                              .memory_limit = limit});
+            for (const auto partition : some.local_partitions()) {
+                EXPECT_EQ(ids_of(some.read(partition)).size(), rows / 2);
+                EXPECT_THAT(ids_of(others.read(partition)), testing::UnorderedElementsAre(0, 1));
+            }
+        }
+    });
+}
+
+TEST(Table, SendsASmallSideOnceToEachHost) {
+    run_ranks({.wiring = Wiring::mixed, .size = 4}, [](Communicator& comm) {
+        Source large(0, 40'000);
+        Source small(0, 10'000);
+        const auto pairs = join_shuffle(comm, &large.stream,
+                                        comm.rank() == 0 ? &small.stream : nullptr, {.on = {"id"}});
+        const auto mine = pairs.right.read(comm.rank());
+        EXPECT_EQ(ids_of(mine).size(), 10'000U);
+        const auto between_hosts =
+            comm.allreduce(pairs.right.statistics().at("tcp_bytes"), Reduce::sum);
+        EXPECT_GT(between_hosts, mine.nbytes() * 9 / 10);
+        EXPECT_LT(between_hosts, mine.nbytes() * 3 / 2);
+    });
+}
+
 TEST(Table, GathersRowsThatHaveNoColumns) {
     run_ranks({.wiring = Wiring::threads, .size = 3}, [](Communicator& comm) {
         Source source(0, std::array{0, 5, 15'005}[comm.rank()]);

@@ -231,5 +231,39 @@ TEST(C, Tables) {
     });
 }
 
+TEST(C, SortsAndJoins) {
+    on_three_ranks([](faro_comm* comm, int rank) {
+        const std::array<const char*, 2> by{"key", nullptr};
+        const int order = FARO_DESCENDING;
+        faro_table_shuffle* shuffle = nullptr;
+        ArrowArrayStream rows{};
+        Keys unsorted({rank, 10 + rank, 20 + rank});
+        EXPECT_OK(faro_range_shuffle(comm, &unsorted.stream, by.data(), &order, 0, 3, FARO_NO_LIMIT,
+                                     nullptr, nullptr, nullptr, &shuffle));
+        EXPECT_OK(faro_table_shuffle_read(shuffle, rank, &rows));
+        const int least = 20 - 10 * rank;
+        EXPECT_THAT(keys_in(rows), ElementsAre(least, least + 1, least + 2));
+        std::uint64_t count = 0;
+        std::uint64_t bytes = 0;
+        EXPECT_OK(faro_table_shuffle_size(shuffle, rank, &count, &bytes));
+        EXPECT_EQ(std::pair(count, bytes), std::pair(3UL, 12UL));
+        const char* json = nullptr;
+        EXPECT_OK(faro_table_shuffle_report(shuffle, nullptr, &json));
+        EXPECT_THAT(json, HasSubstr(R"("rows":9)"));
+        faro_table_shuffle_destroy(shuffle);
+
+        Keys left({7, 7, 7, 7});
+        Keys right({rank});
+        faro_table_shuffle* other = nullptr;
+        EXPECT_OK(faro_join_shuffle(comm, {&left.stream, by.data(), nullptr},
+                                    {&right.stream, by.data(), nullptr}, FARO_JOIN_LEFT, 3,
+                                    FARO_NO_LIMIT, nullptr, nullptr, &shuffle, &other));
+        EXPECT_OK(faro_table_shuffle_read(other, rank, &rows));
+        EXPECT_THAT(keys_in(rows), ElementsAre(0, 1, 2));
+        faro_table_shuffle_destroy(shuffle);
+        faro_table_shuffle_destroy(other);
+    });
+}
+
 }  // namespace
 }  // namespace faro::test

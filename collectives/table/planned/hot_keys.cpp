@@ -1,0 +1,169 @@
+// A sample names the candidates. Their rows are then counted exactly, since a join that preserves
+// repeated rows is right only if every partition has a row that matches them.
+#include "collectives/table/planned/hot_keys.hpp"
+
+#include "collectives/table/planned/sample.hpp"
+#include "collectives/table/planned/steps.hpp"
+
+#include <algorithm>
+
+namespace faro::table {
+namespace {
+
+constexpr std::uint64_t samples_per_partition = 128;
+constexpr std::uint64_t fewest_samples = 4096;
+
+// A key's rows on one side, in sixteenths of that side's mean partition.
+
+/// From here on it is a candidate, which is spread if that repeats few rows.
+constexpr std::uint64_t candidate_share = 1;
+/// Unless some key has this many, no row is counted and all are hashed.
+constexpr std::uint64_t skewed_share = 6;
+/// From here on it is spread, however many rows that repeats.
+constexpr std::uint64_t hot_share = 10;
+
+/// So few rows are no burden to any partition.
+constexpr std::uint64_t fewest_hot_rows = 64;
+
+bool has_share(std::uint64_t rows, std::uint64_t all, std::size_t partitions,
+               std::uint64_t share) noexcept {
+    return static_cast<__uint128_t>(rows) * partitions * 16 >=
+           static_cast<__uint128_t>(all) * share;
+}
+
+}  // namespace
+
+bool is_preserved(Join how, std::size_t side) noexcept {
+    return how == Join::outer ||
+           (side == 0 ? how != Join::inner && how != Join::right : how == Join::right);
+}
+
+Sides<Placement> place_key(Join how, const KeyFacts& key, std::size_t partitions) noexcept {
+    using enum Placement;
+    const bool filters = how == Join::semi || how == Join::anti;
+    // Every partition then has a right row, which is all that a left row needs.
+    if (filters && key.rows[1] >= partitions && !key.maybe_nan) return {spread, spread};
+
+    const std::size_t more = key.rows[0] >= key.rows[1] ? 0 : 1;
+    const std::size_t fewer = 1 - more;
+    const bool always_matched = !filters && !key.null && key.rows[more] >= partitions;
+    if (key.rows[fewer] > 0 && is_preserved(how, fewer) && !always_matched) return {hashed, hashed};
+    return more == 0 ? Sides<Placement>{spread, repeated} : Sides<Placement>{repeated, spread};
+}
+
+HotKeys::HotKeys(Sides<BufferedTable*> tables, const Sides<Comparison>& comparisons, Join how,
+                 std::size_t partitions)
+    : tables_(tables), comparisons_(comparisons), partitions_(partitions) {
+    if (partitions == 1) return;
+    for (const std::size_t side : {0, 1}) find_candidates(side);
+    if (!skewed_) keys_.clear();
+    if (keys_.empty()) return;
+    for (const std::size_t side : {0, 1}) count_rows(side);
+    choose(how);
+}
+
+void HotKeys::find_candidates(std::size_t side) {
+    auto& table = *tables_[side];
+    const Sample sample(table, comparisons_[side],
+                        std::max(samples_per_partition * partitions_, fewest_samples));
+    const auto entries = sample.entries();
+    for (std::size_t run = 0, end = 0; run < entries.size(); run = end) {
+        end = sample.end_of_run(run);
+        const auto hits = end - run;
+        if (hits == 1 || !has_share(hits, entries.size(), partitions_, candidate_share) ||
+            hits * (table.total().rows / entries.size() + 1) < fewest_hot_rows) {
+            continue;
+        }
+        skewed_ |= has_share(hits, entries.size(), partitions_, skewed_share);
+        if (!keys_.contains(entries[run].key)) keys_[names_.emplace_back(entries[run].key)] = {};
+    }
+}
+
+template <class Use>
+void HotKeys::find_rows(const KeyEncoder& encoder, const View* batch, Use use) {
+    std::string name;
+    for (std::uint64_t index = 0; index < batch->length; ++index) {
+        const bool null = encoder.encode(batch, batch->offset + index, name);
+        if (const auto found = keys_.find(name); found != keys_.end())
+            use(index, found->second, null);
+    }
+}
+
+void HotKeys::count_rows(std::size_t side) {
+    struct Count {
+        std::uint64_t rows;
+        std::uint64_t null;
+    };
+    auto& table = *tables_[side];
+    const auto blobs = gather_blobs(table.producer(), [&](Writer& blob) {
+        table.scan(comparisons_[side], [&](const KeyEncoder& encoder, const View* batch) {
+            find_rows(encoder, batch, [&](auto, HotKey& key, bool null) {
+                ++key.facts.rows[side];
+                key.facts.null = null;
+            });
+        });
+        for (const auto& name : names_) {
+            auto& facts = keys_[name].facts;
+            blob.put(Count{std::exchange(facts.rows[side], 0), facts.null ? 1U : 0U});
+        }
+    });
+    for (int rank = 0; rank < std::ssize(blobs); ++rank) {
+        Reader reader(blobs[rank]);
+        // Keys start at different partitions, so that their remainders do not add up.
+        std::uint64_t start = 0;
+        for (const auto& name : names_) {
+            auto& [facts, placement, next] = keys_[name];
+            if (rank == table.producer().rank())
+                next[side] =
+                    (start++ * partitions_ / names_.size() + facts.rows[side]) % partitions_;
+            const auto count = reader.get<Count>();
+            facts.rows[side] += count.rows;
+            facts.null |= count.null != 0;
+        }
+    }
+}
+
+void HotKeys::choose(Join how) {
+    const bool reals =
+        std::ranges::any_of(comparisons_[0].columns, &KeyType::has_reals, &ComparedColumn::type);
+    for (const auto& name : names_) {
+        auto& [facts, placement, next] = keys_[name];
+        facts.maybe_nan = facts.null && reals;
+        placement = place_key(how, facts, partitions_);
+        bool hot = false;
+        std::uint64_t repeated = 0;
+        for (const std::size_t side : {0, 1}) {
+            if (placement[side] == Placement::repeated) repeated = facts.rows[side];
+            hot |= placement[side] == Placement::spread &&
+                   has_share(facts.rows[side], tables_[side]->total().rows, partitions_, hot_share);
+        }
+        const bool cheap = repeated <= 1 || repeated * partitions_ <= std::ranges::max(facts.rows);
+        if (placement[0] == Placement::hashed || (!hot && !cheap)) keys_.erase(name);
+    }
+}
+
+std::uint64_t HotKeys::repeated_rows(std::size_t side) const noexcept {
+    std::uint64_t rows = 0;
+    for (const auto& [name, key] : keys_) {
+        if (key.placement[side] == Placement::repeated) rows += key.facts.rows[side];
+    }
+    return rows;
+}
+
+Route HotKeys::route(std::size_t side, const Type& schema, const Partitioning& rule) {
+    if (keys_.empty()) return {};
+    return [this, side, hasher = KeyHasher(schema, rule),
+            encoder = KeyEncoder(schema, comparisons_[side])](auto slice, auto partitions) {
+        hasher.assign(slice, slice->offset, partitions);
+        find_rows(encoder, slice, [&](std::uint64_t index, HotKey& key, bool) {
+            auto partition = partitions_;
+            if (key.placement[side] == Placement::spread) {
+                partition = key.next[side]++;
+                if (key.next[side] == partitions_) key.next[side] = 0;
+            }
+            partitions[index] = static_cast<std::uint32_t>(partition);
+        });
+    };
+}
+
+}  // namespace faro::table
