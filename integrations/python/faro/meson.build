@@ -47,13 +47,19 @@ foreach name : package_files + subpackages
   run_command('ln', '-sfn', link, check: true)
 endforeach
 
-# PyTorch finds its backends by their entry points. A wheel gets faro's from pyproject.toml.
+# PyTorch and Dask find faro by its entry points. A wheel gets them from pyproject.toml.
+beside_package = ['../faro_dask.py']
+python.install_sources(beside_package)
 if not get_option('wheel')
-  metadata = '../faro_torch.dist-info'
-  install_subdir(metadata, install_dir: python.get_install_dir())
-  link = [meson.current_source_dir() / metadata, meson.current_build_dir() / metadata]
-  run_command('ln', '-sfn', link, check: true)
+  foreach metadata : ['../faro_dask.dist-info', '../faro_torch.dist-info']
+    install_subdir(metadata, install_dir: python.get_install_dir())
+    beside_package += metadata
+  endforeach
 endif
+foreach name : beside_package
+  link = [meson.current_source_dir() / name, meson.current_build_dir() / name]
+  run_command('ln', '-sfn', link, check: true)
+endforeach
 
 to_library = run_command(
   python,

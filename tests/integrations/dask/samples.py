@@ -14,6 +14,8 @@ import pyarrow as pa
 
 ROWS = 60
 
+FRAME = pd.DataFrame({"k": np.arange(200) % 17, "row": range(200)})
+
 
 def cycle(values, dtype, rows=ROWS):
     array = np.empty(len(values), object)

@@ -4,6 +4,7 @@ import datetime
 import decimal
 import fractions
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import dask.dataframe as dd
 import faro
@@ -11,10 +12,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from dask.dataframe.shuffle import set_partitions_pre
 from dask.dataframe.utils import clear_known_categories
 from faro.dask import _hash
 from faro.dask._frames import Shuffled, Side
 from faro.dask._placement import Keys, for_merge, for_shuffle
+from faro.dask._ranges import Ranged
 from harness import run_threads
 from hypothesis import given
 from hypothesis import strategies as st
@@ -25,14 +28,19 @@ def by_row(frame, source):
     yield frame["row"].to_numpy() % 3
 
 
-def exchange(pieces, meta=None, holders=(1, 0, 1, 0, 1), keep_index=True, **settings):
-    """Four partitions: by the column "row" modulo 3, and an empty one."""
+def exchange(
+    pieces, meta=None, holders=(1, 0, 1, 0, 1), keep_index=True, again=(), selected=None, **settings
+):
+    """Four partitions: by the column "row" modulo 3, and an empty one. All ranks send `again`."""
     side = Side(pieces[0].iloc[:0] if meta is None else meta, keep_index, by_row)
     size = max(holders) + 1
 
     def body(comm):
-        mine = [(at, piece) for at, piece in enumerate(pieces) if holders[at] == comm.rank]
-        shuffled = Shuffled(comm, side, mine, len(pieces), 4)
+        shuffled = Shuffled(comm, side, len(pieces), [at % size for at in range(4)], selected)
+        for at, piece in enumerate(pieces):
+            if holders[at] == comm.rank or at in again:
+                shuffled.insert(at, piece)
+        shuffled.finish()
         return {at: shuffled.take(at) for at in range(comm.rank, 4, size)}
 
     outputs = {at: one for rank in run_threads(size, body, **settings) for at, one in rank.items()}
@@ -58,7 +66,41 @@ def test_a_named_range_is_kept_with_or_without_columns(columns):
     frame = pd.DataFrame(1, pd.RangeIndex(ROWS, name="id"), columns)
     side = Side(frame.iloc[:0], True, lambda piece, source: [np.zeros(len(piece), int)])
     with faro.init() as comm:
-        assert_same(Shuffled(comm, side, enumerate(cut(frame, 7)), 2, 1).take(0), frame)
+        shuffled = Shuffled(comm, side, 2, [0])
+        for at, piece in enumerate(cut(frame, 7)):
+            shuffled.insert(at, piece)
+        shuffled.finish()
+        assert_same(shuffled.take(0), frame)
+
+
+@pytest.mark.parametrize("x", [0, 0.5], ids=["as the meta", "pickled whole"])
+def test_a_source_that_several_ranks_send_counts_once(x):
+    frame = pd.DataFrame({"row": range(ROWS), "x": x, **COLUMNS})
+    meta = frame[:0].astype({"x": "int64"})
+    outputs = exchange(cut(frame, 7, 30), meta, again=(0, 1))
+    for at in range(3):
+        assert list(outputs[at]["row"]) == list(range(at, ROWS, 3))
+        assert_same(outputs[at][["mixed", "unused"]], frame[["mixed", "unused"]][at::3])
+
+
+def test_only_selected_partitions_get_rows():
+    frame = pd.DataFrame({"row": range(ROWS), "o": COLUMNS["mixed"]})
+    outputs = exchange(cut(frame, 7, 30), selected=[1])
+    assert [len(one) for one in outputs] == [0, ROWS // 3, 0, 0]
+    assert_same(outputs[1], frame.take(range(1, ROWS, 3)))
+
+
+def test_threads_insert_at_once_and_a_missing_source_is_noticed():
+    frame = pd.DataFrame({"row": range(1 << 20)})
+    pieces = cut(frame, 1 << 18, 2 << 18, 3 << 18)
+    with faro.init(memory_limit="8MiB") as comm, ThreadPoolExecutor(4) as threads:
+        whole, short = (Shuffled(comm, Side(frame[:0], True, by_row), n, [0] * 3) for n in (4, 5))
+        for shuffled in (whole, short):
+            list(threads.map(shuffled.insert, range(4), pieces))
+        whole.finish()
+        assert_exchanged(map(whole.take, range(3)), frame)
+        with pytest.raises(faro.Aborted, match="earlier run"):
+            short.finish()
 
 
 @pytest.mark.parametrize("name", HASHABLE)
@@ -183,6 +225,16 @@ def test_the_quick_hash_is_dasks(count):
         with np.errstate(invalid="ignore"):
             wanted = _hash.partitions_of([pd.Series(key.astype("f8")) for key in some], count)
             assert np.array_equal(_hash.partitions_of_numbers(some, count), wanted)
+
+
+@pytest.mark.parametrize("dtype", ["int64", "uint8", "float64", "M8[s]", "m8[ns]"])
+@pytest.mark.parametrize("ascending", [True, False])
+def test_the_quick_ranges_are_dasks(dtype, ascending):
+    keys = pd.Series(np.arange(140).astype(dtype))
+    frame = pd.DataFrame({"k": keys if "int" in dtype else keys.where(keys.index % 9 != 0)})
+    for divisions in (keys[5:135:2], keys[[7, 7]], keys[[3, 50, 90, 90]], keys[:70]):
+        (got,) = Ranged("k", divisions, ascending, "last")(frame, 0)
+        assert list(got) == list(set_partitions_pre(frame["k"], divisions, ascending))
 
 
 def objects(*values):

@@ -2,6 +2,7 @@
 
 import contextlib
 
+import dask
 import dask.dataframe as dd
 import distributed
 import faro.dask
@@ -86,8 +87,9 @@ def test_the_first_program_in_the_docs(client, capsys):
     start = "distributed.Client(n_workers=2)"
     assert start in program
     names = {"__name__": "__main__", "running": contextlib.nullcontext(client)}
-    exec(program.replace(start, "running"), names)
-    assert len(names["by_name"]) == len(names["joined"]) == len(names["events"])
+    with dask.config.set({"faro.enabled": False}):
+        exec(program.replace(start, "running"), names)
+        assert "FaroHashJoin" in names["joined"].optimize(fuse=False).expr.tree_repr()
     printed = capsys.readouterr().out
     assert "x_mean" in printed and "rank 1: " in printed
 

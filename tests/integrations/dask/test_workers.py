@@ -3,7 +3,6 @@
 import concurrent.futures
 import os
 import signal
-import time
 
 import dask
 import distributed
@@ -12,52 +11,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from harness import python, run_command, started
-from samples import assert_same, collection, cut
-
-FRAME = pd.DataFrame({"k": np.arange(200) % 17, "row": range(200)})
+from samples import FRAME, assert_same, collection, cut
+from watching import assert_nothing_is_left, die_once, eventually, groups, with_hook
 
 
 def check_shuffle(frame=FRAME):
     got = faro.dask.shuffle(collection(cut(frame, 50, 100, 150)), "k")
     assert_same(got.compute().sort_index(), frame)
     return got
-
-
-def groups(client):
-    return set(client.run(lambda dask_worker: dask_worker.plugins["faro"].group).values())
-
-
-def eventually(condition):
-    end = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < end
-        time.sleep(0.02)
-
-
-def assert_nothing_is_left(client):
-    def left(dask_worker):
-        rank = dask_worker.plugins["faro"]
-        return bool(rank.held or rank.due)
-
-    eventually(lambda: not any(client.run(left).values()))
-
-
-def with_hook(hook):
-    """A frame that runs `hook` on a worker in the middle of the exchange."""
-
-    class Hooked:
-        def __reduce__(self):
-            if getattr(distributed.worker.thread_state, "key", [""])[0].endswith("-exchange"):
-                hook()
-            return str, ("hooked",)
-
-    def make(piece):
-        return piece.assign(
-            o=pd.Series(Hooked() if piece.index[0] == 0 else "", piece.index, object)
-        )
-
-    meta = FRAME[:0].assign(o=pd.Series(dtype=object))
-    return collection(cut(FRAME, 50, 100, 150)).map_partitions(make, meta=meta)
 
 
 def test_describe(workers, capsys):
@@ -114,8 +75,8 @@ def test_a_busy_worker_does_not_tie_up_the_others(workers):
     blocker = client.submit(lambda: (began.set() and None) or go.wait(), workers=[busy])
     began.wait()
     with concurrent.futures.ThreadPoolExecutor(1) as thread:
-        call = thread.submit(faro.dask.shuffle, frame, "k")
-        eventually(lambda: any("-exchange" in str(key) for key in client.processing()[free]))
+        call = thread.submit(faro.dask.shuffle, frame, "k", 6)
+        eventually(lambda: "faro-" in str(client.processing()[busy]))
         client.submit(lambda: go.set(), workers=[free]).result()
         assert_same(call.result().compute().sort_index(), FRAME)
     assert blocker.result()
@@ -142,17 +103,19 @@ def test_memory_stays_within_the_share(workers):
     def watch(dask_worker):
         rank = dask_worker.plugins["faro"]
 
-        class Held(dict):
-            def __setitem__(self, key, held):
-                rank.seen = held[1][0]._tables.statistics()
-                super().__setitem__(key, held)
+        def close(group, barrier):
+            rank.seen = rank.runs[barrier]._opened.result()[1][0]._tables.statistics()
+            dask_worker.stream_handlers["faro-close"] = rank.close
+            rank.close(group, barrier)
 
-        rank.held = Held()
+        dask_worker.stream_handlers["faro-close"] = close
 
     check_shuffle()
+    assert_nothing_is_left(client)
     client.run(watch)
     got = faro.dask.shuffle(dask.dataframe.from_map(piece, range(8)), "k", npartitions=12)
     assert got["a"].sum().compute() == 8 * rows * (8 * rows - 1) // 2
+    assert_nothing_is_left(client)
     for seen in client.run(lambda dask_worker: dask_worker.plugins["faro"].seen).values():
         assert seen["spilled_bytes"] > 0
         assert seen["peak_bytes"] <= 2**30 / 5 / 3
@@ -161,14 +124,7 @@ def test_memory_stays_within_the_share(workers):
 def test_a_worker_that_dies_in_the_exchange_is_survived(workers, tmp_path):
     client = workers(3)
     before = set(client.nthreads())
-    once = tmp_path / "died"
-
-    def die():
-        if not once.exists():
-            once.touch()
-            os.kill(os.getpid(), signal.SIGKILL)
-
-    got = faro.dask.shuffle(with_hook(die), "k")
+    got = faro.dask.shuffle(with_hook(die_once(tmp_path)), "k")
     assert_same(got.compute().sort_index()[["k", "row"]], FRAME)
     assert len(before - set(client.nthreads())) == 1
 
@@ -181,14 +137,13 @@ def test_workers_that_keep_dying_are_an_error(workers):
     check_shuffle()
 
 
-def test_a_result_that_loses_a_worker_says_so(workers):
+def test_a_result_that_loses_a_worker_is_recomputed(workers):
     client = workers(3)
     got = check_shuffle()
     address, pid = min(client.run(os.getpid).items())
     os.kill(pid, signal.SIGKILL)
     eventually(lambda: address not in client.nthreads())
-    with pytest.raises(faro.PeerLost, match=f"lost with worker {address}.*call faro.dask again"):
-        got.compute()
+    assert_same(got.compute().sort_index(), FRAME)
 
 
 def test_a_result_survives_a_worker_that_retires(workers):
@@ -204,11 +159,12 @@ def test_a_result_survives_a_worker_that_retires(workers):
 def test_a_client_that_dies_frees_the_workers(workers, cluster, tmp_path):
     client = workers(2)
     check_shuffle()
+    assert_nothing_is_left(client)
+    coordinator = cluster.scheduler.plugins["faro"]
     gate = distributed.Event()
     busy = min(client.nthreads())
     program = f"""
         import dask, dask.dataframe as dd, distributed, faro.dask, pandas as pd
-        dask.config.set({{"distributed.scheduler.locks.lease-timeout": "inf"}})
         client = distributed.Client({cluster.scheduler_address!r})
         frame = dd.from_pandas(pd.DataFrame({{"k": range(9)}}), 2).persist()
         distributed.wait(frame)
@@ -219,11 +175,10 @@ def test_a_client_that_dies_frees_the_workers(workers, cluster, tmp_path):
     """
     try:
         with started(python(program)):
-            eventually(lambda: str(client.processing()).count("-exchange") == 2)
+            eventually(lambda: "faro-" in str(client.processing()[busy]) and coordinator.runs)
+        eventually(lambda: not coordinator.runs)
     finally:
         gate.set()
-        # Sooner than its lease would run out.
-        cluster.scheduler.extensions["semaphores"].leases["faro"].clear()
     assert_nothing_is_left(client)
     check_shuffle()
 
@@ -247,13 +202,10 @@ def test_a_paused_worker_is_left_out_in_the_end(workers):
 
 
 def test_encryption_between_hosts_is_not_undone_silently():
-    refuse = faro.dask._cluster.refuse_to_undo_encryption
-    refuse(["tls://127.0.0.1:1", "tls://127.0.0.1:2"])
-    refuse(["tcp://127.0.0.1:1", "tcp://127.0.0.2:1"])
-    with pytest.raises(faro.Unsupported, match="in the clear"):
-        refuse(["tls://127.0.0.1:1", "tls://127.0.0.2:1"])
-    with dask.config.set({"faro.allow-unencrypted": True}):
-        refuse(["tls://127.0.0.1:1", "tls://127.0.0.2:1"])
+    refuse = faro.dask._scheduler.encryption_refusal
+    assert refuse(["tls://127.0.0.1:1", "tls://127.0.0.1:2"]) is None
+    assert refuse(["tcp://127.0.0.1:1", "tcp://127.0.0.2:1"]) is None
+    assert "in the clear" in refuse(["tls://127.0.0.1:1", "tls://127.0.0.2:1"])
 
 
 def test_no_workers_is_an_error(workers):
@@ -286,14 +238,16 @@ def test_workers_may_be_threads_and_close_in_the_middle_of_a_call():
             except BaseException:
                 print("failed")
 
-        # One rank waits for another that never comes.
+        # One rank never runs its tasks.
         frame = frame.persist()
         distributed.wait(frame)
         first, second = client.cluster.workers.values()
+        while first.plugins["faro"].runs:
+            time.sleep(0.01)
         second.state.nthreads = 0
         thread = threading.Thread(target=call)
         thread.start()
-        while not first.state.long_running:
+        while not first.plugins["faro"].runs:
             time.sleep(0.01)
         client.shutdown()
         thread.join()

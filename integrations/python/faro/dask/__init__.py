@@ -1,14 +1,20 @@
-"""Dask DataFrame's shuffle and merge, with faro moving the rows between the workers.
+"""Dask DataFrame's shuffles, with faro moving the rows between the workers.
 
+    faro.dask.enable()
     with distributed.Client():
-        joined = faro.dask.merge(orders, customers, on="customer")
+        joined = orders.merge(customers, on="customer").compute()
 
-The calls are eager, and use the current client. Their results stay on the workers.
+Dask's configuration key `faro.enabled` does the same as `enable`. `shuffle` and `merge` are eager
+calls that need neither.
 """
 
 from faro.dask._calls import describe, merge, shuffle
+from faro.dask._switch import enable, hook_lowering
 
-__all__ = ["describe", "merge", "shuffle"]
+__all__ = ["describe", "enable", "merge", "shuffle"]
 
 for _name in __all__:
     globals()[_name].__module__ = __name__
+
+hook_lowering()
+del hook_lowering

@@ -1,4 +1,4 @@
-"""The public calls: what their arguments mean, and what their results look like."""
+"""The eager calls: what their arguments mean, and what their results look like."""
 
 import uuid
 from collections.abc import Hashable
@@ -14,9 +14,9 @@ from faro._arguments import integer
 from faro._errors import InvalidArgument, Unsupported
 from faro.dask._cluster import Cluster
 from faro.dask._frames import Side
+from faro.dask._job import Job
 from faro.dask._merge import Merge
 from faro.dask._placement import Everywhere, Keys, Whole, for_merge, for_shuffle
-from faro.dask._worker import Job
 
 _HOWS = ("inner", "left", "right", "outer", "leftsemi", "left_anti", "right_anti", "cross")
 

@@ -1,6 +1,7 @@
 """Dask's hash of key columns."""
 
 import functools
+import warnings
 from typing import Any
 
 import numpy as np
@@ -24,18 +25,24 @@ def partitions_of(keys: list[pd.Series], count: int) -> Partitions:
 def is_as_known() -> bool:
     """Whether the two functions agree. pandas does not promise to keep its hash."""
     probe = np.array([0.0, -0.0, np.nan, -np.nan, np.inf, 1.0, -2.5, 1e300])
-    return all(
+    agree = all(
         np.array_equal(
             partitions_of_numbers(keys, 1009), partitions_of([*map(pd.Series, keys)], 1009)
         )
         for keys in ([probe], [probe, probe[::-1], probe])
     )
+    if not agree:
+        warnings.warn(
+            f"pandas {pd.__version__} has a new hash, so faro.dask is slower", stacklevel=1
+        )
+    return agree
 
 
 def partitions_of_numbers(keys: list[npt.NDArray[Any]], count: int) -> Partitions:
     """As `partitions_of` for the keys as floats, but without its many arrays of full length.
 
-    It is SplitMix64's finalizer for each key, combined as CPython once hashed tuples.
+    That makes it three times as fast. It is SplitMix64's finalizer for each key, combined as
+    CPython once hashed tuples.
     """
     partitions = np.empty(len(keys[0]), np.min_scalar_type(-count - 1))
     scratch = np.empty((3, _BLOCK), np.uint64)

@@ -89,6 +89,16 @@ class Hashed:
 
 
 @dataclass(frozen=True)
+class InColumn:
+    """Dask has put each row's partition in a column."""
+
+    name: Hashable
+
+    def __call__(self, frame: pd.DataFrame, source: int) -> Iterator[Partitions]:
+        yield frame[self.name].to_numpy()
+
+
+@dataclass(frozen=True)
 class Whole:
     """An input partition's rows stay together."""
 

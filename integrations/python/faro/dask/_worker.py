@@ -1,49 +1,39 @@
-"""A Dask worker as a rank. The client runs this module's functions, out of band or as tasks."""
+"""A Dask worker as a rank: it follows the scheduler's orders, and holds the rows of each run.
 
-import asyncio
+Orders arrive on the worker's event loop, which must not block. So joining, opening and finishing
+happen on threads of their own, and never need a thread of Dask's pool.
+"""
+
+import concurrent.futures
 import contextlib
 import os
-import queue
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pandas as pd
-from dask.typing import Key
-from distributed import Worker, WorkerPlugin, get_worker, secede
+from distributed import Worker, WorkerPlugin
 from distributed.comm import get_address_host
+from distributed.protocol.pickle import loads
 from distributed.utils import sync
 
 from faro._communicator import Communicator
-from faro._errors import Aborted, Error, PeerLost, summary
+from faro._errors import Aborted, Error, summary
 from faro._join import init
 from faro._shuffle import Shuffle
-from faro.dask._frames import Shuffled, Side
+from faro.dask._frames import Shuffled
+from faro.dask._job import Job
+
+_R = TypeVar("_R")
+Future = concurrent.futures.Future
 
 # Dask sees faro's memory as unmanaged, and pauses a worker at 80% when its data alone may take 60%.
 _SHARE = 0.2
 
 # Below this a shuffle's parcels are too small to be quick.
 _SMALL_LIMIT = 32 << 20
-
-
-@dataclass(frozen=True)
-class Job:
-    """Frames to shuffle into as many partitions each, and what makes a result of their pieces."""
-
-    sides: list[Side]
-    partitions: int
-    finish: Callable[..., pd.DataFrame]
-
-
-@dataclass(frozen=True)
-class Inputs:
-    """A worker's part of one side: the keys of some of its `total` partitions, by number."""
-
-    total: int
-    keys: dict[int, Key]
 
 
 @dataclass(frozen=True)
@@ -54,126 +44,230 @@ class Facts:
     paths: str
 
 
-class Rank(WorkerPlugin):  # type: ignore[misc]
-    """Holds the communicator, and each exchange's rows for as long as Dask keeps its task.
+def ask(worker: Worker, handler: str, /, **arguments: Any) -> Any:
+    """Calls the scheduler's plugin, from any thread but the event loop's."""
+    return sync(worker.loop, getattr(worker.scheduler, handler), **arguments)
 
-    So a client frees everything by dropping its futures, or by dying.
-    """
 
-    name = "faro"
+def _in_thread(function: Callable[[], _R], after: Sequence[Future[Any]] = ()) -> Future[_R]:
+    """Unlike an executor's, the thread cannot hold up the end of the process."""
+    future: Future[_R] = Future()
 
-    def __init__(self) -> None:
-        self.lock = threading.RLock()
-        self.comm: Communicator | None = None
-        self.group: str | None = None
-        self.workers: list[str] = []
-        self.settings: dict[str, Any] = {}
-        self.joining: _Joining | None = None
-        # The exchange that the other ranks count on this one to run.
-        self.due: Key | None = None
-        self.held: dict[Key, tuple[Job, list[Shuffled]]] = {}
+    def run() -> None:
+        concurrent.futures.wait(after)
+        try:
+            future.set_result(function())
+        except Exception as error:
+            future.set_exception(error)
 
-    def transition(self, key: Key, start: str, finish: str, **kwargs: Any) -> None:
-        if finish in ("cancelled", "released", "forgotten"):
-            with self.lock:
-                if key == self.due:
-                    self.leave("the call was cancelled")
-                self.held.pop(key, None)
+    threading.Thread(target=run, name="faro-dask", daemon=True).start()
+    return future
 
-    def teardown(self, worker: Worker) -> None:
-        self.leave(f"worker {worker.address} is closing")
-        self.held.clear()
+
+class Group:
+    """This worker's communicator with one set of workers."""
+
+    def __init__(self, worker: Worker, number: int, workers: Sequence[str]) -> None:
+        self.rank = workers.index(worker.address)
+        self._worker = worker
+        self._id = number
+        self._size = len(workers)
+        self._settings = _settings(worker, workers)
+        self._joined = _in_thread(self._join)
+        self._last: Future[Any] = self._joined
+
+    def collective(self, function: Callable[[Communicator], _R]) -> Future[_R]:
+        """Runs after the collectives that were ordered before it."""
+
+        def run() -> _R:
+            comm, _ = self._joined.result()
+            try:
+                return function(comm)
+            except Exception as error:
+                # The other ranks may be waiting for this one.
+                _abort(comm, summary(error))
+                self._report(error)
+                raise
+
+        future = _in_thread(run, [self._last])
+        # A later collective waits on this one, but must not keep its result alive.
+        done = self._last = Future()
+        future.add_done_callback(lambda _: done.set_result(None))
+        return future
+
+    def facts(self) -> Facts:
+        comm, limit = self._joined.result()
+        whole = self._worker.memory_manager.memory_limit
+        return Facts(limit, whole, str(self._settings["spill_dir"]), comm.describe())
 
     def leave(self, reason: str) -> None:
-        with self.lock:
-            if self.comm is not None:
-                with contextlib.suppress(Error):
-                    self.comm.abort(reason)
-            if self.joining is not None:
-                self.joining.answers.put(None)
-            self.comm = self.group = self.joining = self.due = None
+        def abort() -> None:
+            comm, _ = self._joined.result()
+            _abort(comm, reason)
+            comm.close()
+
+        _in_thread(abort)
+
+    def _join(self) -> tuple[Communicator, int]:
+        def allgather(blob: bytes) -> Any:
+            reply = ask(self._worker, "faro_allgather", group=self._id, rank=self.rank, blob=blob)
+            if isinstance(reply, str):
+                raise Aborted(reply)
+            return reply
+
+        try:
+            comm = init(allgather=allgather, rank=self.rank, size=self._size, **self._settings)
+            # This also shows a bad spill directory, before any query depends on it.
+            with Shuffle(comm) as shuffle:
+                shuffle.finish()
+                limit = shuffle.statistics()["limit_bytes"]
+        except Exception as error:
+            self._report(error)
+            raise
+        self._report(None)
+        return comm, limit
+
+    def _report(self, error: Exception | None) -> None:
+        text = None if error is None else summary(error)
+        ask(self._worker, "faro_joined", group=self._id, rank=self.rank, error=text)
 
 
-class _Joining:
-    """`faro.init` on a thread of its own, with the client carrying each round of its allgather."""
+class Run:
+    """This worker's part in one attempt at a shuffle."""
 
-    def __init__(self, group: str, rank: int, size: int, settings: dict[str, Any]) -> None:
-        self.group = group
-        self.answers: queue.SimpleQueue[list[bytes] | None] = queue.SimpleQueue()
-        self.events: asyncio.Queue[bytes | Communicator | Exception] = asyncio.Queue()
-        loop = asyncio.get_running_loop()
+    def __init__(self, group: Group, number: int, spec: bytes, owners: Sequence[int]) -> None:
+        self.id = number
+        self.closed = False
+        self._rank = group.rank
+        self._owners = owners
+        self._changed = threading.Condition()
+        self._inserting = 0
+        self._finished: Future[None] | None = None
 
-        def tell(event: bytes | Communicator | Exception) -> None:
-            # The worker may have closed.
-            with contextlib.suppress(RuntimeError):
-                loop.call_soon_threadsafe(self.events.put_nowait, event)
+        def start(comm: Communicator) -> tuple[Job, list[Shuffled]]:
+            terms = loads(spec)
+            job = terms.job
+            return job, [
+                Shuffled(comm, side, sources, owners, job.selected)
+                for side, sources in zip(job.sides, terms.sources, strict=True)
+            ]
 
-        def allgather(mine: bytes) -> list[bytes]:
-            tell(mine)
-            if (everyone := self.answers.get()) is None:
-                raise Aborted("the client gave up joining these workers")
-            return everyone
+        self._opened = group.collective(start)
 
-        def join() -> None:
+    def insert(self, side: int, source: int, frame: pd.DataFrame) -> None:
+        _, sides = self._result(self._opened)
+        with self._unfinished() as unfinished:
+            # Otherwise Dask has cancelled this task, and has run it elsewhere.
+            if unfinished:
+                sides[side].insert(source, frame)
+
+    def finish(self) -> None:
+        def finish() -> None:
+            _, sides = self._opened.result()
+            with self._changed:
+                self._changed.wait_for(lambda: not self._inserting)
             try:
-                tell(init(allgather=allgather, rank=rank, size=size, **settings))
+                for side in sides:
+                    side.finish()
             except Exception as error:
-                tell(error)
+                for side in sides:
+                    side.abort(summary(error))
+                raise
 
-        threading.Thread(target=join, name="faro-join", daemon=True).start()
+        with self._changed:
+            self._finished = self._finished or _in_thread(finish)
 
+    def can_take(self, partition: int) -> bool:
+        return self._finished is not None and self._owners[partition] == self._rank
 
-def _rank(worker: Worker) -> Rank | None:
-    plugin = worker.plugins.get(Rank.name)
-    return plugin if isinstance(plugin, Rank) else None
+    def take(self, partition: int) -> tuple[Job, list[pd.DataFrame]]:
+        assert self._finished is not None
+        self._result(self._finished)
+        job, sides = self._opened.result()
+        return job, [side.take(partition) for side in sides]
 
+    def close(self) -> None:
+        def close() -> None:
+            for side in self._opened.result()[1]:
+                side.abort("Dask has ended this run of the shuffle")
+                side.close()
 
-async def _installed(worker: Worker) -> Rank:
-    if (rank := _rank(worker)) is None:
-        rank = Rank()
-        await worker.plugin_add(rank, Rank.name, catch_errors=False)
-    return rank
+        with self._changed:
+            self.closed = True
+            self._changed.notify_all()
+        _in_thread(close)
 
+    @contextlib.contextmanager
+    def _unfinished(self) -> Iterator[bool]:
+        with self._changed:
+            unfinished = self._finished is None
+            self._inserting += 1
+        try:
+            yield unfinished
+        finally:
+            self._notify(inserting=-1)
 
-async def prepare(workers: list[str], call: str | None, dask_worker: Worker) -> str | None:
-    """Expects the call's exchange. Returns the name of the communicator, if it is of `workers`."""
-    rank = await _installed(dask_worker)
-    with rank.lock:
-        if rank.due is not None:
-            rank.leave("its client lost its turn, and another call took over")
-        if rank.group is None or rank.workers != workers:
-            return None
-        rank.due = call and (call, workers.index(dask_worker.address))
-        return rank.group
+    def _notify(self, inserting: int = 0) -> None:
+        with self._changed:
+            self._inserting += inserting
+            self._changed.notify_all()
 
-
-async def join(
-    workers: list[str], group: str, blobs: list[bytes] | None, dask_worker: Worker
-) -> bytes | None:
-    """Takes one round's result, or none to begin. Returns this rank's next blob, if it has one."""
-    rank = await _installed(dask_worker)
-    if blobs is None:
-        rank.leave("the set of workers changed")
-        rank.workers, rank.settings = workers, _settings(dask_worker, workers)
-        rank.joining = _Joining(
-            group, workers.index(dask_worker.address), len(workers), rank.settings
-        )
-    if (joining := rank.joining) is None or joining.group != group:
-        raise Aborted("another client began to join these workers")
-    if blobs is not None:
-        joining.answers.put(blobs)
-    event = await joining.events.get()
-    if isinstance(event, Exception):
-        raise event
-    if isinstance(event, bytes):
-        return event
-    with rank.lock:
-        if rank.joining is joining:
-            rank.comm, rank.group, rank.joining = event, group, None
-    return None
+    def _result(self, future: Future[_R]) -> _R:
+        """Waits, but only for as long as the run is open."""
+        if not future.done():
+            future.add_done_callback(lambda _: self._notify())
+            with self._changed:
+                self._changed.wait_for(lambda: future.done() or self.closed)
+        if self.closed:
+            raise Aborted("Dask has ended this run of the shuffle")
+        return future.result()
 
 
-def _settings(worker: Worker, workers: list[str]) -> dict[str, Any]:
+class Rank(WorkerPlugin):  # type: ignore[misc]
+    name = "faro"
+
+    def setup(self, worker: Worker) -> None:
+        self.worker = worker
+        self.groups: dict[int, Group] = {}
+        # By the key of the barrier task.
+        self.runs: dict[str, Run] = {}
+        for order in (self.join, self.leave, self.open, self.finish, self.close):
+            worker.stream_handlers[f"faro-{order.__name__}"] = order
+
+    def teardown(self, worker: Worker) -> None:
+        for run in self.runs.values():
+            run.close()
+        for group in self.groups.values():
+            group.leave(f"worker {worker.address} is closing")
+
+    def join(self, group: int, workers: Sequence[str]) -> None:
+        self.groups[group] = Group(self.worker, group, workers)
+
+    def leave(self, group: int) -> None:
+        self.groups.pop(group).leave("the set of workers changed")
+
+    def open(self, group: int, barrier: str, run: int, spec: bytes, owners: Sequence[int]) -> None:
+        self.runs[barrier] = Run(self.groups[group], run, spec, owners)
+
+    def finish(self, group: int, barrier: str) -> None:
+        self.runs[barrier].finish()
+
+    def close(self, group: int, barrier: str) -> None:
+        self.runs.pop(barrier).close()
+
+
+def facts(dask_worker: Worker) -> Facts:
+    """Of the newest group, which has joined."""
+    rank: Rank = dask_worker.plugins[Rank.name]
+    return rank.groups[max(rank.groups)].facts()
+
+
+def _abort(comm: Communicator, reason: str) -> None:
+    with contextlib.suppress(Error):
+        comm.abort(reason)
+
+
+def _settings(worker: Worker, workers: Sequence[str]) -> dict[str, Any]:
     settings: dict[str, Any] = {
         "spill_dir": os.environ.get("FARO_SPILL_DIR") or Path(worker.local_directory)
     }
@@ -184,68 +278,3 @@ def _settings(worker: Worker, workers: list[str]) -> dict[str, Any]:
         share = int(whole * _SHARE)
         settings["memory_limit"] = max(share // here, min(share, _SMALL_LIMIT))
     return settings
-
-
-async def facts(dask_worker: Worker) -> Facts:
-    """Collective."""
-    rank = await _installed(dask_worker)
-    if (comm := rank.comm) is None:
-        raise PeerLost(f"worker {dask_worker.address} has left the others")
-
-    def limit() -> int:
-        with Shuffle(comm) as shuffle:
-            shuffle.finish()
-            return shuffle.statistics()["limit_bytes"]
-
-    whole = dask_worker.memory_manager.memory_limit
-    spill_dir = str(rank.settings["spill_dir"])
-    return Facts(await asyncio.to_thread(limit), whole, spill_dir, comm.describe())
-
-
-def exchange(key: Key, job: Job, inputs: list[Inputs], *fetched: object) -> None:
-    """The task that is pinned to each worker. `fetched` is input that Dask had to bring here."""
-    # Other ranks may start late, and may need this worker's threads before they can.
-    secede()
-    worker = get_worker()
-    rank = _rank(worker)
-    comm = rank.comm if rank is not None and rank.due == key else None
-    if rank is None or comm is None:
-        raise Aborted(f"the call was given up before worker {worker.address} began it")
-    try:
-        shuffled = [
-            Shuffled(comm, side, _frames(worker, mine), mine.total, job.partitions)
-            for side, mine in zip(job.sides, inputs, strict=True)
-        ]
-    except BaseException as error:
-        with rank.lock:
-            if rank.comm is comm:
-                rank.leave(summary(error))
-        raise
-    with rank.lock:
-        rank.held[key] = job, shuffled
-        if rank.due == key:
-            rank.due = None
-
-
-def _frames(worker: Worker, inputs: Inputs) -> Iterator[tuple[int, pd.DataFrame]]:
-    """One at a time. As the task's arguments, all would be read from disk at once."""
-
-    async def load(key: Key) -> object:
-        if key not in worker.data:
-            raise PeerLost(f"worker {worker.address} no longer holds {key}")
-        return worker.data[key]
-
-    for source, key in inputs.keys.items():
-        yield source, sync(worker.loop, load, key)
-
-
-def take(partition: int, exchange_key: Key, owner: str) -> pd.DataFrame:
-    """The task that makes one partition of the result."""
-    rank = _rank(get_worker())
-    if rank is None or (held := rank.held.get(exchange_key)) is None:
-        raise PeerLost(
-            f"partition {partition} of a faro.dask result was lost with worker {owner}. "
-            "Dask cannot recompute it, so call faro.dask again"
-        )
-    job, shuffled = held
-    return job.finish(*(side.take(partition) for side in shuffled))
