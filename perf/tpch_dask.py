@@ -1,7 +1,8 @@
-"""The TPC-H examples' queries in Dask DataFrame, with no faro: python tpch_dask.py QUERY DIRECTORY
+"""The TPC-H examples' queries in plain Dask DataFrame: python tpch_dask.py QUERY DIRECTORY
 
 Each has the same plan as its example. Prints the answer as CSV, and then a line with the seconds
-that the query took on a cluster that was already up.
+that the query took on a cluster that was already up. With DASK_FARO__ENABLED=True, faro does its
+shuffles.
 """
 
 import sys

@@ -29,6 +29,8 @@ from faro.dask._job import Job, Options, Spec
 from faro.dask._placement import InColumn, Keys, for_shuffle
 from faro.dask._ranges import Ranged
 
+REPLACED = (P2PShuffle, HashJoinP2P)
+
 
 def replacement(p2p: Any, options: Options) -> Any:
     """The expression that does on faro what a P2P shuffle or hash join does."""

@@ -73,10 +73,10 @@ def _on_faro(expr: Any) -> Any:
         client = distributed.default_client()
     except ValueError:
         return _warn_once("there is no distributed.Client")
-    from faro.dask._expressions import HashJoinP2P, P2PShuffle, replacement
+    from faro.dask._expressions import REPLACED, replacement
 
     # Any other method is one that the program asked for.
-    if type(expr) not in (P2PShuffle, HashJoinP2P):
+    if type(expr) not in REPLACED:
         return None
     for frame in expr.dependencies():
         if not isinstance(frame._meta, pd.DataFrame):
