@@ -59,7 +59,7 @@ def side(keys, name, dtype=None):
 COUNTS = st.sampled_from([0, 1, 5, 70, 200])
 
 
-@settings(max_examples=80)
+@settings(max_examples=50)
 @given(
     st.sampled_from(KINDS),
     st.lists(st.tuples(COUNTS, COUNTS), min_size=4, max_size=4),

@@ -6,6 +6,7 @@
 #include "collectives/table/planned/steps.hpp"
 
 #include <algorithm>
+#include <bit>
 
 namespace faro::table {
 namespace {
@@ -21,6 +22,9 @@ constexpr std::uint64_t candidate_share = 1;
 constexpr std::uint64_t skewed_share = 6;
 /// From here on it is spread, however many rows that repeats.
 constexpr std::uint64_t hot_share = 10;
+
+/// So that few keys share a slot.
+constexpr std::size_t slots_per_key = 32;
 
 /// So few rows are no burden to any partition.
 constexpr std::uint64_t fewest_hot_rows = 64;
@@ -58,8 +62,10 @@ HotKeys::HotKeys(Sides<BufferedTable*> tables, const Sides<Comparison>& comparis
     for (const std::size_t side : {0, 1}) find_candidates(side);
     if (!skewed_) keys_.clear();
     if (keys_.empty()) return;
+    fill_slots();
     for (const std::size_t side : {0, 1}) count_rows(side);
     choose(how);
+    fill_slots();
 }
 
 void HotKeys::find_candidates(std::size_t side) {
@@ -75,17 +81,41 @@ void HotKeys::find_candidates(std::size_t side) {
             continue;
         }
         skewed_ |= has_share(hits, entries.size(), partitions_, skewed_share);
-        if (!keys_.contains(entries[run].key)) keys_[names_.emplace_back(entries[run].key)] = {};
+        if (!keys_.contains(entries[run].key))
+            keys_[names_.emplace_back(entries[run].key)] = {entries[run].prefix};
     }
+}
+
+void HotKeys::fill_slots() {
+    slots_.assign(std::bit_ceil(slots_per_key * (keys_.size() + 1)), {});
+    for (auto& [name, key] : keys_) {
+        auto& slot = slot_of(key.prefix);
+        slot.ambiguous |= slot.key != nullptr || !comparisons_[0].prefix_identifies(name);
+        slot.key = &key;
+    }
+}
+
+HotKeys::Slot& HotKeys::slot_of(std::uint64_t prefix) noexcept {
+    return slots_[((prefix ^ prefix >> 32) * 0x9E3779B97F4A7C15 >> 32) & (slots_.size() - 1)];
 }
 
 template <class Use>
 void HotKeys::find_rows(const KeyEncoder& encoder, const View* batch, Use use) {
+    std::array<std::uint64_t, KeyEncoder::block_rows> prefixes;
     std::string name;
-    for (std::uint64_t index = 0; index < batch->length; ++index) {
-        const bool null = encoder.encode(batch, batch->offset + index, name);
-        if (const auto found = keys_.find(name); found != keys_.end())
-            use(index, found->second, null);
+    for (std::uint64_t done = 0; done < batch->length; done += prefixes.size()) {
+        const auto count = std::min<std::uint64_t>(prefixes.size(), batch->length - done);
+        encoder.prefixes(batch, batch->offset + done, {prefixes.data(), count});
+        for (std::uint64_t index = 0; index < count; ++index) {
+            const auto [key, ambiguous] = slot_of(prefixes[index]);
+            if (!ambiguous) {
+                if (key != nullptr && key->prefix == prefixes[index]) use(done + index, *key);
+                continue;
+            }
+            encoder.encode(batch, batch->offset + done + index, name);
+            if (const auto found = keys_.find(name); found != keys_.end())
+                use(done + index, found->second);
+        }
     }
 }
 
@@ -97,9 +127,10 @@ void HotKeys::count_rows(std::size_t side) {
     auto& table = *tables_[side];
     const auto blobs = gather_blobs(table.producer(), [&](Writer& blob) {
         table.scan(comparisons_[side], [&](const KeyEncoder& encoder, const View* batch) {
-            find_rows(encoder, batch, [&](auto, HotKey& key, bool null) {
-                ++key.facts.rows[side];
-                key.facts.null = null;
+            find_rows(encoder, batch, [&](std::uint64_t index, HotKey& key) {
+                if (key.facts.rows[side]++ > 0) return;
+                std::string name;
+                key.facts.null = encoder.encode(batch, batch->offset + index, name);
             });
         });
         for (const auto& name : names_) {
@@ -112,7 +143,7 @@ void HotKeys::count_rows(std::size_t side) {
         // Keys start at different partitions, so that their remainders do not add up.
         std::uint64_t start = 0;
         for (const auto& name : names_) {
-            auto& [facts, placement, next] = keys_[name];
+            auto& [prefix, facts, placement, next] = keys_[name];
             if (rank == table.producer().rank())
                 next[side] =
                     (start++ * partitions_ / names_.size() + facts.rows[side]) % partitions_;
@@ -127,7 +158,7 @@ void HotKeys::choose(Join how) {
     const bool reals =
         std::ranges::any_of(comparisons_[0].columns, &KeyType::has_reals, &ComparedColumn::type);
     for (const auto& name : names_) {
-        auto& [facts, placement, next] = keys_[name];
+        auto& [prefix, facts, placement, next] = keys_[name];
         facts.maybe_nan = facts.null && reals;
         placement = place_key(how, facts, partitions_);
         bool hot = false;
@@ -155,7 +186,7 @@ Route HotKeys::route(std::size_t side, const Type& schema, const Partitioning& r
     return [this, side, hasher = KeyHasher(schema, rule),
             encoder = KeyEncoder(schema, comparisons_[side])](auto slice, auto partitions) {
         hasher.assign(slice, slice->offset, partitions);
-        find_rows(encoder, slice, [&](std::uint64_t index, HotKey& key, bool) {
+        find_rows(encoder, slice, [&](std::uint64_t index, HotKey& key) {
             auto partition = partitions_;
             if (key.placement[side] == Placement::spread) {
                 partition = key.next[side]++;

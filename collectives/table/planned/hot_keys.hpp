@@ -53,6 +53,7 @@ public:
 
 private:
     struct HotKey {
+        std::uint64_t prefix = 0;
         KeyFacts facts{};
         Sides<Placement> placement{};
         /// Where this rank's next spread row goes. Each rank goes on where the one before it ends,
@@ -60,6 +61,16 @@ private:
         Sides<std::uint64_t> next{};
     };
 
+    /// What a row's prefix says about it. Most rows need no more than this.
+    struct Slot {
+        /// The only hot key with this slot, if its prefix identifies it.
+        HotKey* key = nullptr;
+        /// Rows must be looked up by their whole key.
+        bool ambiguous = false;
+    };
+
+    void fill_slots();
+    [[nodiscard]] Slot& slot_of(std::uint64_t prefix) noexcept;
     void find_candidates(std::size_t side);
     void count_rows(std::size_t side);
     void choose(Join how);
@@ -76,6 +87,8 @@ private:
     /// The candidates' normalized keys, in an order that all ranks share.
     std::deque<std::string> names_;
     std::unordered_map<std::string_view, HotKey> keys_;
+    /// By a hash of the prefix. Their number is a power of two.
+    std::vector<Slot> slots_;
 };
 
 }  // namespace faro::table

@@ -120,6 +120,13 @@ struct KeyEncoder::Value {
     }
 };
 
+bool Comparison::prefix_identifies(std::string_view key) const noexcept {
+    const auto kind = columns[0].type.kind;
+    const bool number = kind == Kind::integer || kind == Kind::real || kind == Kind::instant ||
+                        kind == Kind::duration;
+    return columns.size() == 1 && number && key.size() <= 1 + sizeof(std::uint64_t);
+}
+
 KeyEncoder::KeyEncoder(const Type& schema, const Comparison& comparison) : comparison_(comparison) {
     for (const auto& column : comparison.columns) {
         const auto source = KeyType::of_column(schema, column.name);
@@ -253,6 +260,8 @@ void KeyEncoder::prefixes(const View* batch, std::uint64_t first,
     const std::uint64_t flip = column.descending ? UINT64_MAX : 0;
     const std::uint64_t null = column.nulls_last ? UINT64_MAX : 0;
 
+    const bool nan_is_null = comparison_.purpose == Comparison::Purpose::equality;
+
     const auto* const type = field.source;
     if (type != nullptr && type->layout == ArrayLayout::fixed && type->width <= 8 &&
         field.exponent == 0 && !field.days && field.kind != Kind::bytes &&
@@ -262,7 +271,8 @@ void KeyEncoder::prefixes(const View* batch, std::uint64_t first,
             for (std::size_t row = 0; row < numbers.size(); ++row) {
                 const auto slot = view.offset + first + row;
                 const auto number = static_cast<double>(load<decltype(zero)>(view.first, slot));
-                numbers[row] = view.valid(slot) ? ordered_bits(number) ^ flip : null;
+                const bool valid = view.valid(slot) && !(nan_is_null && std::isnan(number));
+                numbers[row] = valid ? ordered_bits(number) ^ flip : null;
             }
         };
         if (field.kind != Kind::real) return with_integer(*type, read);
@@ -285,7 +295,7 @@ void KeyEncoder::prefixes(const View* batch, std::uint64_t first,
     };
     for (std::size_t row = 0; row < numbers.size(); ++row) {
         const auto value = find(field, batch, first + row);
-        numbers[row] = value.type != nullptr ? prefix(value) ^ flip : null;
+        numbers[row] = is_null(field, value) ? null : prefix(value) ^ flip;
     }
 }
 

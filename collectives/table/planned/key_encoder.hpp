@@ -23,6 +23,9 @@ struct Comparison {
         equality,
     };
 
+    /// Whether every row that has the prefix of this normalized key has the key itself.
+    [[nodiscard]] bool prefix_identifies(std::string_view key) const noexcept;
+
     Purpose purpose = Purpose::order;
     std::vector<ComparedColumn> columns{};
 };
@@ -30,6 +33,9 @@ struct Comparison {
 /// A Comparison, applied to the schema of one stream.
 class KeyEncoder {
 public:
+    /// A good number of rows for prefixes(). Their numbers fit in the first-level cache.
+    static constexpr std::size_t block_rows = 512;
+
     /// Both must outlive this.
     KeyEncoder(const Type& schema, const Comparison& comparison);
 

@@ -14,8 +14,7 @@ using namespace table;
 constexpr std::uint64_t samples_per_partition = 512;
 constexpr std::uint64_t fewest_samples = 16384;
 
-/// The rows that are placed at a time. Their prefixes fit in the first-level cache.
-constexpr std::size_t block_rows = 512;
+constexpr auto block_rows = KeyEncoder::block_rows;
 
 /// The first row of each partition but the first. A row's partition is the number of boundaries
 /// that are not above it.

@@ -92,8 +92,7 @@ private:
         if (key_.size() > most_bytes) return;
         EntryHeader header{0, row, static_cast<std::uint32_t>(stratum_),
                            static_cast<std::uint32_t>(key_.size())};
-        if (comparison_.purpose == Comparison::Purpose::order)
-            encoder.prefixes(batch, at, {&header.prefix, 1});
+        encoder.prefixes(batch, at, {&header.prefix, 1});
         entries_.put(header).put_bytes(as_bytes(key_));
         while (entries_.size() > share_ && step_ < strata_) {
             Writer fewer;

@@ -10,7 +10,7 @@ namespace faro::table {
 class Sample {
 public:
     struct Entry {
-        /// KeyEncoder::prefixes(), if the comparison is for order.
+        /// From KeyEncoder::prefixes().
         std::uint64_t prefix = 0;
         std::string_view key;
         /// The row's number among those of all ranks. It orders equal keys.
