@@ -181,11 +181,15 @@ TableShuffleState::Statistics TableShuffleState::statistics() {
 }
 
 void TableShuffleState::add_costs_of(TableShuffleState& other) {
+    // Rows that a rank only kept for itself would count twice.
+    const auto& copies = other.context_.partitioning.copies;
+    const bool kept = copies.size() == 1 && copies[0] == other.producer_.own_partition();
     for (const auto& [name, value] : other.shuffle().statistics()) {
         // The shuffles of one call share their memory, and so the figures about it.
         const bool level = name.ends_with("held_bytes") || name.ends_with("peak_bytes") ||
                            name.ends_with("limit_bytes");
-        if (!level) added_[name] += value;
+        const bool traffic = name.starts_with("sent_") || name.starts_with("received_");
+        if (!level && !(kept && traffic)) added_[name] += value;
     }
 }
 
