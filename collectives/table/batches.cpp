@@ -3,14 +3,11 @@
 namespace faro::table {
 namespace {
 
-/// A piece that reaches either size is exported as it is. pyarrow takes about as long to import a
-/// batch as copying 4,096 rows of a few columns does.
-constexpr std::uint64_t uncopied_rows = 4096;
-constexpr std::size_t uncopied_bytes = MiB;
-
-/// Smaller pieces are concatenated until the batch reaches either size.
+/// Small pieces are concatenated until the batch reaches either size.
 constexpr std::uint64_t batch_rows = 65536;
 constexpr std::size_t batch_bytes = 2 * MiB;
+/// A batch is cut at this size. A few bytes of dictionary indices can stand for very many.
+constexpr std::size_t largest_batch = 64 * MiB;
 
 /// Pieces up to this size are copied, since a Record from disk keeps a page of tens of KiB.
 constexpr std::size_t largest_small_piece = 4 * KiB;
@@ -37,7 +34,7 @@ const Record* Pieces::peek() {
 Batches::Batches(const std::shared_ptr<const TableContents>& contents)
     : catalog_(contents->catalog),
       pieces_(contents),
-      views_(schema().nodes),
+      reader_(schema(), catalog_->find()),
       concatenator_(schema(), catalog_->find(), contents->account),
       most_rows_(batch_rows) {}
 
@@ -53,10 +50,9 @@ void Batches::next(ArrowArray* out) {
     export_batch(std::move(kept), out);
 }
 
-bool Batches::needs_no_copy(const Record& piece) {
-    const auto bytes = piece.data();
-    if (peek_rows(bytes) < uncopied_rows && bytes.size() < uncopied_bytes) return false;
-    return parse(schema(), bytes, catalog_->find(), views_.data()).final;
+bool Batches::needs_no_copy(ByteView piece, const Conversion& conversion) {
+    return !is_small_piece(peek_rows(piece), piece.size()) &&
+           reader_.read(piece, &conversion).final;
 }
 
 /// Takes pieces until there are enough for a batch, or the next one needs no copy.
@@ -66,9 +62,11 @@ void Batches::collect() {
         if (record == nullptr) return;
         auto piece = record->data();
         const auto rows = peek_rows(piece);
+        const auto* const conversion =
+            catalog_->conversion(record->source(), peek_type_number(piece));
         try {
-            if (rows == 0) throw Malformed(schema());
-            if (needs_no_copy(*record)) return;
+            if (rows == 0 || conversion == nullptr) throw Malformed(schema());
+            if (needs_no_copy(piece, *conversion)) return;
         } catch (const Malformed& fault) {
             blame_piece(record->source(), fault);
         }
@@ -80,7 +78,7 @@ void Batches::collect() {
             if (piece.size() <= largest_prefetched) prefetch(piece);
             kept_.push_back(*record);
         }
-        parts_.push_back({piece, {0, rows}, record->source()});
+        parts_.push_back({piece, {0, rows}, record->source(), conversion});
         rows_ += rows;
         bytes += piece.size();
     }
@@ -89,7 +87,7 @@ void Batches::collect() {
 void Batches::concatenate(ArrowArray* out) {
     // A slightly larger batch is better than a small one for the rest.
     const auto wanted = rows_ < most_rows_ + most_rows_ / 4 ? rows_ : most_rows_;
-    auto concatenated = concatenator_.concatenate(parts_, wanted);
+    auto concatenated = concatenator_.concatenate(parts_, wanted, largest_batch);
     most_rows_ = concatenated.overflowed ? concatenated.rows : std::min(2 * most_rows_, batch_rows);
 
     rows_ -= concatenated.rows;
@@ -105,14 +103,14 @@ void Batches::concatenate(ArrowArray* out) {
         kept_.clear();
         small_pieces_.clear();
     }
-    parse(schema(), concatenated.piece, catalog_->find(), views_.data());
+    reader_.read(concatenated.piece);
     export_batch(std::move(concatenated.memory), out);
 }
 
 template <class Memory>
 void Batches::export_batch(Memory memory, ArrowArray* out) {
     using Owner = std::pair<Memory, std::shared_ptr<const Catalog>>;
-    export_array(schema(), views_.data(), std::make_shared<Owner>(std::move(memory), catalog_),
+    export_array(schema(), reader_.views(), std::make_shared<Owner>(std::move(memory), catalog_),
                  out);
 }
 

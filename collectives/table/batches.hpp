@@ -33,7 +33,7 @@ public:
     void next(ArrowArray* out);
 
 private:
-    [[nodiscard]] bool needs_no_copy(const Record& piece);
+    [[nodiscard]] bool needs_no_copy(ByteView piece, const Conversion& conversion);
     void collect();
     void concatenate(ArrowArray* out);
     template <class Memory>
@@ -41,7 +41,7 @@ private:
 
     std::shared_ptr<const Catalog> catalog_;
     Pieces pieces_;
-    std::vector<View> views_;
+    PieceReader reader_;
     Concatenator concatenator_;
 
     /// The rows that wait to be concatenated, which lie in `kept_` or `small_pieces_`.

@@ -1,7 +1,6 @@
 #include "collectives/table/concatenator.hpp"
 
 #include "lib/arrow/append.hpp"
-#include "lib/base/units.hpp"
 
 #include <cstdlib>
 
@@ -24,7 +23,7 @@ std::uint64_t Concatenator::visit_parts(std::span<const PieceRows> parts, std::u
         if (done == rows) break;
         const auto some = part.rows.part(0, std::min(part.rows.count, rows - done));
         try {
-            parse(type_, part.piece, find_, views_.data());
+            reader_.read(part.piece, part.conversion);
             if (!visit(some)) break;
         } catch (const Malformed& fault) {
             blame_piece(part.source, fault);
@@ -35,14 +34,14 @@ std::uint64_t Concatenator::visit_parts(std::span<const PieceRows> parts, std::u
 }
 
 Concatenator::Concatenated Concatenator::concatenate(std::span<const PieceRows> parts,
-                                                     std::uint64_t rows) {
+                                                     std::uint64_t rows, std::uint64_t most_bytes) {
     const auto append_parts = [&] {
         for (auto& [node, field] : fields_) {
             field.unifier.clear();
             if (field.mixed) outputs_[node].unifier = &field.unifier;
         }
         visit_parts(parts, rows, [&](Rows some) {
-            append(type_, views_.data(), some, outputs_.data());
+            append(type_, reader_.views(), some, outputs_.data());
             return true;
         });
     };
@@ -53,7 +52,8 @@ Concatenator::Concatenated Concatenator::concatenate(std::span<const PieceRows> 
             rows = visit_parts(parts, rows, [&](Rows) { return compare_dictionaries(type_, 0); });
         outputs_.assign(type_.nodes, {});
         append_parts();
-        if (fits(type_, outputs_.data())) break;
+        const bool too_large = rows > 1 && piece_bytes(type_, outputs_.data()) > most_bytes;
+        if (!too_large && fits(type_, outputs_.data())) break;
         if (rows == 1)
             fail(ErrorCode::unsupported, "shuffle: one row overflows the offsets of its type");
     }
@@ -92,8 +92,13 @@ void Concatenator::list_fields(const Type& type, std::size_t node, bool nested) 
 
 /// Records the parsed part's dictionaries. False if an ordered one differs from earlier parts'.
 bool Concatenator::compare_dictionaries(const Type& type, std::size_t node) {
-    const auto& view = views_[node];
+    const auto& view = reader_.views()[node];
     if (view.absent || view.length == 0) return true;
+    const auto step = view.conversion ? view.conversion->step : Conversion::Step::keep;
+    if (step == Conversion::Step::decode) {
+        list_fields(type, node, true);
+        return true;
+    }
     if (type.layout != ArrayLayout::dictionary) {
         return std::ranges::all_of(type.children, [&](const Type& child) {
             return compare_dictionaries(child, node + child.at);
@@ -102,7 +107,8 @@ bool Concatenator::compare_dictionaries(const Type& type, std::size_t node) {
     auto& field = fields_[node];
     if (view.dictionary != 0 && field.shared == nullptr) field.shared = view.values;
     if (view.dictionary != 0 && view.values != field.shared && type.is_ordered()) return false;
-    field.mixed |= view.values != field.shared;
+    field.mixed |= view.values != field.shared ||
+                   (step == Conversion::Step::indices && !can_index(type, view.values->length));
     return true;
 }
 

@@ -19,43 +19,37 @@ constexpr std::uint64_t least_ordered = MiB;
 /// The memory that keeping a dictionary takes, apart from its values.
 constexpr std::uint64_t overhead_bytes = KiB;
 
-/// A dictionary's number is the sender's rank, above a counter of this many bits.
-constexpr int count_bits = 32;
-
 }  // namespace
 
-bool Dictionaries::share(const Type& schema, View* batch, const View* before) {
-    Path path;
-    return visit(schema, batch, before, path, {batch->length, has_pandas_metadata(schema)});
+bool Dictionaries::share(const Type& schema, std::size_t type_number, View* batch,
+                         const View* before) {
+    return visit(schema, batch, before,
+                 {batch->length, batch, type_number, has_pandas_metadata(schema)});
 }
 
-bool Dictionaries::visit(const Type& type, View* view, const View* before, Path& path,
-                         BatchInfo batch) {
+bool Dictionaries::visit(const Type& type, View* view, const View* before, const BatchInfo& batch) {
     if (type.layout == ArrayLayout::dictionary) {
         const bool again = before && before->dictionary != 0 &&
                            same_memory(type.children[0], view + 1, before + 1);
-        view->dictionary = again ? before->dictionary : number(type, view + 1, path, batch);
+        view->dictionary = again ? before->dictionary : number(type, view + 1, batch);
         // With many more rows than values, reading the dictionary again costs little.
         return view->dictionary != 0 && view[1].length > batch.rows / 4;
     }
     bool keep = false;
-    for (std::size_t index = 0; index < type.children.size(); ++index) {
-        const auto& child = type.children[index];
+    for (const auto& child : type.children) {
         if (child.children.empty()) continue;
-        path.push_back(index);
-        keep |= visit(child, view + child.at, before ? before + child.at : nullptr, path, batch);
-        path.pop_back();
+        keep |= visit(child, view + child.at, before ? before + child.at : nullptr, batch);
     }
     return keep;
 }
 
 /// A large dictionary is shared once the values sent with pieces may have come to half of it. An
 /// ordered one always is, since its order means something, and pandas' is while there is room.
-std::uint64_t Dictionaries::number(const Type& type, const View* values, const Path& path,
-                                   BatchInfo batch) {
+std::uint64_t Dictionaries::number(const Type& type, const View* values, const BatchInfo& batch) {
+    const auto node = static_cast<std::uint64_t>(values - 1 - batch.root);
     const auto length = values->length;
     std::unique_lock lock(mutex_);
-    auto& field = fields_[path];
+    auto& field = fields_[{batch.type_number, node}];
     if (std::exchange(field.length, length) != length) field.rows = 0;
     field.rows += batch.rows;
     const bool due = type.is_ordered() || batch.from_pandas || field.rows >= length / 2;
@@ -99,12 +93,13 @@ std::uint64_t Dictionaries::number(const Type& type, const View* values, const P
             type.name, field.numbers.size() + 1);
     }
     bytes_ += bytes + overhead_bytes;
-    const auto given = static_cast<std::uint64_t>(producer_.rank()) << count_bits | ++count_;
+    // Small, since every packed piece holds it, and different on each rank.
+    const auto given = ++count_ * producer_.ranks() + producer_.rank();
     field.numbers.emplace(key, given);
     lock.unlock();
 
     Writer head;
-    head.put(MetadataHeader{given, path.size()}).put_bytes(std::as_bytes(std::span(path)));
+    head.put(MetadataHeader{given, batch.type_number, node});
     producer_.broadcast_metadata(padded_blob(head), bytes, produce);
     return given;
 }

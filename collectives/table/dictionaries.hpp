@@ -14,10 +14,9 @@ public:
     /// Sends every rank the batch's dictionaries that are worth sharing, and sets View::dictionary
     /// for them. `before` is null, or the previous batch, which is still alive. Returns whether
     /// keeping this batch alive for the next call would save much work.
-    bool share(const Type& schema, View* batch, const View* before);
+    bool share(const Type& schema, std::size_t type_number, View* batch, const View* before);
 
 private:
-    using Path = std::vector<std::uint64_t>;
     using Digest = std::pair<std::uint64_t, std::uint64_t>;
 
     struct Field {
@@ -30,17 +29,20 @@ private:
 
     struct BatchInfo {
         std::uint64_t rows = 0;
+        const View* root = nullptr;
+        std::size_t type_number = 0;
         /// A pandas categorical's dtype includes its unused categories.
         bool from_pandas = false;
     };
 
-    bool visit(const Type& type, View* view, const View* before, Path& path, BatchInfo batch);
-    [[nodiscard]] std::uint64_t number(const Type& type, const View* values, const Path& path,
-                                       BatchInfo batch);
+    bool visit(const Type& type, View* view, const View* before, const BatchInfo& batch);
+    [[nodiscard]] std::uint64_t number(const Type& type, const View* values,
+                                       const BatchInfo& batch);
 
     const Producer& producer_;
     std::mutex mutex_;
-    std::map<Path, Field> fields_;
+    /// By the number of the stream's type, then by node.
+    std::map<std::pair<std::uint64_t, std::uint64_t>, Field> fields_;
     std::uint64_t count_ = 0;
     std::uint64_t bytes_ = 0;
 };

@@ -14,6 +14,7 @@ core_sources += files(
   'planned/range_shuffle.cpp',
   'planned/sample.cpp',
   'planned/steps.cpp',
+  'rank_schema.cpp',
   'report.cpp',
   'row_order.cpp',
   'schemas.cpp',

@@ -1,5 +1,6 @@
 #include "collectives/table/partitioner.hpp"
 
+#include "collectives/table/concatenator.hpp"
 #include "lib/arrow/append.hpp"
 
 #include <algorithm>
@@ -94,10 +95,13 @@ struct Partitioner::Chunk {
         const auto pieces = order.most_groups();
         arena.take(entries, pieces);
         arena.take(bytes, pieces);
-        arena.take(values, pieces);
         arena.take(next, pieces);
         arena.take(chosen, pieces);
-        arena.take(extents, pieces * partitioner.schema_.nodes);
+        arena.take(extents, pieces * partitioner.extents_at_.back());
+    }
+
+    [[nodiscard]] bool is_packed(std::size_t piece) const noexcept {
+        return is_small_piece(order.groups()[piece].rows, bytes[piece].packed);
     }
 
     const View* batch;
@@ -106,21 +110,27 @@ struct Partitioner::Chunk {
 
     // For each piece, in the order of the groups.
     std::span<shuffle::RecordEntry> entries;
-    std::span<std::uint64_t> bytes;
-    /// Its bytes without headers and padding.
-    std::span<std::uint64_t> values;
+    std::span<ColumnBytes> bytes;
     /// Where its next column goes.
     std::span<std::byte*> next;
-    /// For each node.
+    /// For each node of the columns that are not flat.
     std::span<Extent> extents;
 
     /// The numbers of the pieces that a pass is for.
     std::span<std::uint32_t> chosen;
 };
 
-Partitioner::Partitioner(const Producer& producer, const Type& schema,
+Partitioner::Partitioner(const Producer& producer, const Type& schema, std::size_t type_number,
                          const Partitioning& partitioning, SentSizes& sizes)
-    : producer_(producer), schema_(schema), partitioning_(partitioning), sizes_(sizes) {}
+    : producer_(producer),
+      schema_(schema),
+      type_number_(type_number),
+      extents_at_{0},
+      partitioning_(partitioning),
+      sizes_(sizes) {
+    for (const auto& column : schema.children)
+        extents_at_.push_back(extents_at_.back() + (is_flat(column) ? 0 : column.nodes));
+}
 
 std::uint64_t Partitioner::send_some(const View* batch, std::uint64_t first, const Assign& assign,
                                      std::size_t threads) {
@@ -213,10 +223,10 @@ void Partitioner::pass(const Chunk& chunk, std::span<const std::uint32_t> pieces
                 }
             };
             if (writing) each(visit);
-            if (writing || column.layout != ArrayLayout::fixed) {
+            if (writing || !is_flat(column)) {
                 append_column(chunk, column, some);
             } else {
-                // Fixed-width values have the same size, whichever rows are picked.
+                // A flat column has the same size, whichever rows are picked.
                 each([&](std::size_t piece, const Type&, Output* out) {
                     append(column, chunk.batch + column.at,
                            chunk.rows.part(0, chunk.order.groups()[piece].rows), out);
@@ -271,48 +281,69 @@ void Partitioner::append_column(const Chunk& chunk, const Type& column,
     });
 }
 
+Extent* Partitioner::extents_of(const Chunk& chunk, std::size_t piece,
+                                const Type& column) const noexcept {
+    return &chunk.extents[piece * extents_at_.back() +
+                          extents_at_[&column - schema_.children.data()]];
+}
+
 /// Returns the bytes of all pieces, or more than any Room if a piece overflows its offsets.
 std::uint64_t Partitioner::measure(Chunk& chunk) {
     const auto groups = chunk.order.groups();
     const auto all = chunk.chosen.first(groups.size());
     std::iota(all.begin(), all.end(), 0U);
-    std::fill_n(chunk.bytes.begin(), all.size(), node_header_bytes);
-    std::fill_n(chunk.values.begin(), all.size(), 0);
+    const TableHeader header(schema_, chunk.batch, type_number_);
+    std::fill_n(chunk.bytes.begin(), all.size(),
+                ColumnBytes{header.bytes(false), header.bytes(true)});
+    bool overflowed = false;
     pass(chunk, all, false, [&](std::size_t piece, const Type& column, const Output* out) {
-        chunk.bytes[piece] += piece_bytes(column, out);
-        chunk.values[piece] += value_bytes(column, out);
-        if (!column.children.empty() && !fits(column, out)) chunk.bytes[piece] += 2 * most_bytes;
-        auto* const extents = &chunk.extents[piece * schema_.nodes + column.at];
+        chunk.bytes[piece].add(column, out);
+        if (is_flat(column)) return;
+        overflowed |= !column.children.empty() && !fits(column, out);
+        auto* const extents = extents_of(chunk, piece, column);
         for (std::size_t node = 0; node < column.nodes; ++node) extents[node] = out[node].extent;
     });
 
     chunk.entries = chunk.entries.first(all.size());
-    std::uint64_t total = 0;
+    std::uint64_t total = overflowed ? 2 * most_bytes : 0;
     for (const auto piece : all) {
-        chunk.entries[piece] = {groups[piece].position, 0,
-                                static_cast<std::uint32_t>(chunk.bytes[piece])};
-        total += chunk.bytes[piece];
+        const auto& bytes = chunk.bytes[piece];
+        const auto size = chunk.is_packed(piece) ? padded(bytes.packed) : bytes.aligned;
+        chunk.entries[piece] = {groups[piece].position, 0, static_cast<std::uint32_t>(size)};
+        total += size;
     }
     return total;
 }
 
 void Partitioner::write(Chunk& chunk, std::span<const shuffle::FillTarget> targets) {
+    const TableHeader header(schema_, chunk.batch, type_number_);
+    const auto groups = chunk.order.groups();
     std::size_t count = 0;
     for (auto [entries, at] : targets) {
         for (const auto& entry : entries) {
             const auto piece = static_cast<std::uint32_t>(&entry - chunk.entries.data());
-            chunk.next[piece] = start_table(chunk.order.groups()[piece].rows, at);
+            const bool packed = chunk.is_packed(piece);
+            if (packed) std::memset(at + entry.size - piece_alignment, 0, piece_alignment);
+            chunk.next[piece] = header.write(groups[piece].rows, packed, at);
             chunk.chosen[count++] = piece;
             at += entry.size;
         }
     }
     // In this order, each window's row numbers are read from front to back.
     const auto pieces = chunk.chosen.first(count);
-    std::ranges::sort(pieces, {}, [&](auto piece) { return chunk.order.groups()[piece].bucket; });
+    std::ranges::sort(pieces, {}, [&](auto piece) { return groups[piece].bucket; });
     pass(chunk, pieces, true, [&](std::size_t piece, const Type& column, Output* out) {
-        const auto* const extents = &chunk.extents[piece * schema_.nodes + column.at];
-        for (std::size_t node = 0; node < column.nodes; ++node) out[node].extent = extents[node];
-        chunk.next[piece] = lay_out(column, out, chunk.next[piece]);
+        if (is_flat(column)) {
+            out->extent = {.rows = groups[piece].rows,
+                           .nullable = chunk.batch[column.at].validity != nullptr};
+        } else {
+            const auto* const extents = extents_of(chunk, piece, column);
+            for (std::size_t node = 0; node < column.nodes; ++node)
+                out[node].extent = extents[node];
+        }
+        auto& next = chunk.next[piece];
+        next =
+            chunk.is_packed(piece) ? lay_out_packed(column, out, next) : lay_out(column, out, next);
     });
 }
 
@@ -329,7 +360,8 @@ void Partitioner::stage(Chunk& chunk, std::uint64_t bytes) {
 void Partitioner::count_sizes(const Chunk& chunk) {
     const auto groups = chunk.order.groups();
     sizes_.add(groups.size(), [&](std::size_t piece) {
-        return PartitionSize{groups[piece].position, {groups[piece].rows, chunk.values[piece]}};
+        return PartitionSize{groups[piece].position,
+                             {groups[piece].rows, chunk.bytes[piece].buffers}};
     });
 }
 
@@ -340,6 +372,7 @@ void Partitioner::stream_pieces(const Chunk& chunk) {
     };
     outputs_.assign(schema_.nodes, {});
     append_row(outputs_.data());
+    outputs_[0].extent.detail = type_number_;
     if (!fits(schema_, outputs_.data())) {
         fail(ErrorCode::unsupported,
              "the values of one row overflow their offsets when written out; use a large_ type");

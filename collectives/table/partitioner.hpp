@@ -11,9 +11,9 @@ namespace faro::table {
 /// numbers by partition, measures the pieces, gets room for them and writes them by column.
 class Partitioner {
 public:
-    /// All four must outlive this.
-    Partitioner(const Producer& producer, const Type& schema, const Partitioning& partitioning,
-                SentSizes& sizes);
+    /// The references must outlive this. Each piece carries `type_number`, for the Catalog.
+    Partitioner(const Producer& producer, const Type& schema, std::size_t type_number,
+                const Partitioning& partitioning, SentSizes& sizes);
 
     /// Sends some rows from `first` on, and returns how many. `threads` share the memory for this.
     [[nodiscard]] std::uint64_t send_some(const View* batch, std::uint64_t first,
@@ -36,12 +36,18 @@ private:
                Copy copy);
     void append_column(const Chunk& chunk, const Type& column,
                        std::span<const std::uint32_t> pieces);
+    [[nodiscard]] Extent* extents_of(const Chunk& chunk, std::size_t piece,
+                                     const Type& column) const noexcept;
     void stage(Chunk& chunk, std::uint64_t bytes);
     void stream_pieces(const Chunk& chunk);
     void count_sizes(const Chunk& chunk);
 
     const Producer& producer_;
     const Type& schema_;
+    std::size_t type_number_;
+    /// For each column, and then the end: its place among the Extents that are kept for a piece.
+    /// Flat columns need none, which lets a chunk of a wide table have many rows.
+    std::vector<std::size_t> extents_at_;
     const Partitioning& partitioning_;
     SentSizes& sizes_;
     /// How many rows the next chunk should try.

@@ -12,28 +12,38 @@ constexpr std::uint64_t longest_slice = std::uint64_t{1} << 20;
 }  // namespace
 
 StreamSender::StreamSender(SendContext& context, const Type& schema, Route route)
-    : context_(context),
-      schema_(schema),
-      route_(std::move(route)),
-      partitioner_(context.producer, schema, context.partitioning, context.sizes) {
-    if (schema.is_blank()) return;
-    // Such a stream adopts the other ranks' schema, so it need not have the key columns.
-    if (!route_ && !is_empty_index(schema)) keys_.emplace(schema, context.partitioning);
-    context.schemas.add(schema);
+    : context_(context), schema_(schema), route_(std::move(route)), seen_(schema) {
+    forget_values(seen_);
     context.schemas.poll();
+    // Such a stream adopts the other ranks' schema, so it need not have the key columns.
+    if (route_ || schema.is_blank() || is_empty_index(schema)) return;
+    const auto& rule = context.partitioning;
+    for (const auto& name : rule.by) std::ignore = find_column(schema, name);
+    if (rule.partition_column) std::ignore = find_column(schema, *rule.partition_column);
 }
 
-void StreamSender::announce(const Batch& /*batch*/) {
+void StreamSender::announce(const Batch& batch) {
+    note_values(seen_, batch.views.data());
+    if (batch.rows() > 0 && !partitioner_) begin_rows();
     context_.schemas.poll();
+}
+
+void StreamSender::begin_rows() {
+    if (const auto* fixed = context_.schemas.fixed()) fit_.emplace(schema_, *fixed);
+    if (!route_) keys_.emplace(schema_, context_.partitioning);
+    type_number_ = context_.schemas.begin_rows(seen_);
+    partitioner_.emplace(context_.producer, schema_, type_number_, context_.partitioning,
+                         context_.sizes);
 }
 
 void StreamSender::send(std::unique_ptr<Batch> batch) {
     announce(*batch);
     if (batch->rows() == 0) return;
     auto* const views = batch->views.data();
-    const bool keep =
-        context_.dictionaries.share(schema_, views, previous_ ? previous_->views.data() : nullptr);
+    const bool keep = context_.dictionaries.share(schema_, type_number_, views,
+                                                  previous_ ? previous_->views.data() : nullptr);
     previous_.reset();
+    if (fit_) fit_->check(views);
     if (route_) {
         send_slices(views);
     } else {
@@ -45,12 +55,13 @@ void StreamSender::send(std::unique_ptr<Batch> batch) {
 
 void StreamSender::finish() {
     previous_.reset();
+    context_.schemas.add(seen_);
 }
 
 void StreamSender::send_rows(const View* batch, const Assign& assign) {
     for (std::uint64_t row = 0; row < batch->length;) {
         if (row > 0) context_.schemas.poll();
-        const auto sent = partitioner_.send_some(batch, row, assign, context_.threads);
+        const auto sent = partitioner_->send_some(batch, row, assign, context_.threads);
         context_.sent_rows += sent;
         row += sent;
     }

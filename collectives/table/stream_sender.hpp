@@ -6,6 +6,7 @@
 #include "collectives/table/partitioner.hpp"
 #include "collectives/table/schemas.hpp"
 #include "lib/arrow/input.hpp"
+#include "lib/arrow/values.hpp"
 
 namespace faro::table {
 
@@ -40,14 +41,22 @@ public:
     void finish();
 
 private:
+    void begin_rows();
     void send_rows(const View* batch, const Assign& assign);
     void send_slices(View* batch);
 
     SendContext& context_;
     const Type& schema_;
     Route route_;
+    /// `schema_`, with the values that the batches have had so far.
+    Type seen_;
+
+    // These are set at the first row, since the types of a stream with no rows are often guesses.
+    std::size_t type_number_ = 0;
+    std::optional<FitCheck> fit_;
     std::optional<KeyHasher> keys_;
-    Partitioner partitioner_;
+    std::optional<Partitioner> partitioner_;
+
     /// The last batch, if Dictionaries wants it.
     std::unique_ptr<Batch> previous_;
     std::vector<std::uint32_t> routed_;

@@ -1,5 +1,6 @@
 #include "lib/arrow/append.hpp"
 
+#include "lib/arrow/append_parts.hpp"
 #include "lib/arrow/unifier.hpp"
 
 #include <algorithm>
@@ -10,79 +11,16 @@ namespace {
 /// The rows that are copied at a time, so that their output fits in a ChunkedSink.
 constexpr std::uint64_t block_rows = ChunkedSink::capacity / sizeof(StringView);
 
-/// A collector of the child rows that a parent's rows refer to. It appends them in bulk.
-class Picker {
-public:
-    Picker(const Type& type, const View* view, Output* out) noexcept
-        : type_(type), view_(view), out_(out), rows_(out->extent.rows) {}
-
-    /// The child's rows in the piece, with those that are yet to be appended.
-    [[nodiscard]] std::uint64_t rows() const noexcept { return rows_; }
-
-    void add(std::uint64_t first, std::uint64_t count) {
-        if (count == 0) return;
-        if (first > view_->length || count > view_->length - first) throw Malformed(type_);
-        if (first != range_.base + range_.count) {
-            end_range();
-            range_.base = first;
-        }
-        range_.count += count;
-        rows_ += count;
-    }
-
-    void finish() {
-        end_range();
-        flush();
-    }
-
-private:
-    /// A longer range gets its own call of append().
-    static constexpr std::uint64_t longest_picked = 32;
-
-    void end_range() {
-        const auto range = std::exchange(range_, {});
-        if (range.count > longest_picked || range.base + range.count > UINT32_MAX) {
-            flush();
-            return append(type_, view_, range, out_);
-        }
-        if (picked_ + range.count > picks_.size()) flush();
-        range.each([&](auto, auto row) { picks_[picked_++] = static_cast<std::uint32_t>(row); });
-    }
-
-    void flush() { append(type_, view_, {0, std::exchange(picked_, 0), picks_.data()}, out_); }
-
-    const Type& type_;
-    const View* view_;
-    Output* out_;
-    std::uint64_t rows_;
-    Rows range_;
-    std::size_t picked_ = 0;
-    std::array<std::uint32_t, 256> picks_;
-};
-
-/// Appends `number(index)` for each of `count`. `number` is called even if nothing is written.
-template <class Number>
-void put_numbers(BufferWriter& writer, std::size_t width, std::uint64_t count, Number number) {
-    auto* const target = writer ? writer.claim(count * width) : nullptr;
-    with_unsigned(width, [&](auto zero) {
-        for (std::uint64_t index = 0; index < count; ++index) {
-            const auto value = static_cast<decltype(zero)>(number(index));
-            if (target) store(target, index, value);
-        }
-    });
-}
-
 void fill_bits(BufferWriter& writer, std::uint64_t before, std::uint64_t count, bool value) {
-    for (std::uint64_t done = 0; writer && done < count; done += 64) {
-        const auto bits = std::min<std::uint64_t>(64, count - done);
+    for (std::uint64_t done = 0; writer && done < count; done += BufferWriter::most_bits) {
+        const auto bits = std::min(BufferWriter::most_bits, count - done);
         writer.put_bits(before + done, value ? ~std::uint64_t{0} >> (64 - bits) : 0, bits);
     }
 }
 
 void copy_bits(BufferWriter& writer, std::uint64_t before, const std::byte* source, Rows slots) {
     if (source == nullptr) return fill_bits(writer, before, slots.count, true);
-    // This many bits lie in one word, at any bit offset.
-    constexpr std::uint64_t step = 56;
+    constexpr auto step = BufferWriter::most_bits;
     for (std::uint64_t done = 0; writer && done < slots.count; done += step) {
         const auto some = slots.part(done, std::min(done + step, slots.count));
         std::uint64_t word = 0;
@@ -274,7 +212,9 @@ void copy_dictionary(const Type& type, const View& view, Rows slots, Output* out
     Picker values(type.children[0], view.values, out + 1);
     put_numbers(out->first, width, slots.count, [&](auto index) -> std::uint64_t {
         if (!view.valid(slots[index])) return 0;
-        const auto old = view.index_at(type, slots[index]);
+        // A plain array that is being encoded has no indices, and is its own dictionary.
+        const auto old =
+            view.index_width == 0 ? slots[index] - view.offset : view.index_at(type, slots[index]);
         auto place = old * 0x9E3779B97F4A7C15 >> 40;
         while (seen[place &= seen.size() - 1].first != 0) {
             if (seen[place].first == old + 1) return seen[place].second;
@@ -289,8 +229,6 @@ void copy_dictionary(const Type& type, const View& view, Rows slots, Output* out
     });
     values.finish();
 }
-
-void append_nulls(const Type& type, std::uint64_t count, Output* out);
 
 void put_nulls(const Type& type, std::uint64_t count, Output* out) {
     const auto repeat = [&](BufferWriter& writer, std::size_t width, std::uint64_t value) {
@@ -330,13 +268,6 @@ void put_nulls(const Type& type, std::uint64_t count, Output* out) {
     }
 }
 
-/// Only concatenation meets the null type in place of another, and it uses no ChunkedSink.
-void append_nulls(const Type& type, std::uint64_t count, Output* out) {
-    if (count == 0) return;
-    put_nulls(type, count, out);
-    out->extent.rows += count;
-}
-
 /// Out of line, so that a short visit to a fixed-width column does not pay for its frame.
 [[gnu::noinline]] void copy_block(const Type& type, const View* view, Rows slots, Output* out) {
     switch (type.layout) {
@@ -370,13 +301,27 @@ void append_nulls(const Type& type, std::uint64_t count, Output* out) {
 
 }  // namespace
 
+void append_validity(const View& view, Rows slots, Output& out) {
+    if (view.validity) out.extent.nullable = true;
+    if (out.validity) copy_bits(out.validity, out.extent.rows, view.validity, slots);
+}
+
+void append_nulls(const Type& type, std::uint64_t count, Output* out) {
+    if (count == 0) return;
+    put_nulls(type, count, out);
+    out->extent.rows += count;
+}
+
 void append(const Type& type, const View* view, Rows rows, Output* out) {
     if (view->absent) return append_nulls(type, rows.count, out);
     rows.base += view->offset;
     for (std::uint64_t done = 0; done < rows.count; done += block_rows) {
         const auto slots = rows.part(done, std::min(done + block_rows, rows.count));
-        if (view->validity) out->extent.nullable = true;
-        if (out->validity) copy_bits(out->validity, out->extent.rows, view->validity, slots);
+        if (view->conversion && type.layout != ArrayLayout::dictionary) [[unlikely]] {
+            append_converted(type, view, slots, out);
+            continue;
+        }
+        append_validity(*view, slots, *out);
         if (type.layout == ArrayLayout::fixed) {
             copy_fixed(out->first, type.width, view->first, slots);
         } else {

@@ -1,12 +1,17 @@
 core_sources += files(
   'append.cpp',
+  'conversion.cpp',
+  'convert.cpp',
   'export.cpp',
   'input.cpp',
+  'numbers.cpp',
   'pandas.cpp',
   'piece.cpp',
   'python_json.cpp',
   'schema.cpp',
+  'stream_types.cpp',
   'type.cpp',
   'unifier.cpp',
+  'values.cpp',
   'view.cpp',
 )

@@ -172,30 +172,48 @@ void add_range_column(Type& schema, PandasMetadata& metadata, const Json& name) 
 
 /// One column as one of two schemas has it.
 struct ColumnDtype {
-    ColumnDtype(const Type& schema, std::size_t number, const Json* its_entry)
+    ColumnDtype(const Type& schema, std::size_t number, const Json* its_entry, const Type& merged)
         : entry(its_entry),
           dtype(entry ? text_member(*entry, "numpy_type") : ""),
-          has_rows(schema.may_have_rows),
-          is_null(schema.children[number].layout == ArrayLayout::null) {}
+          has_rows(schema.may_have_rows) {
+        const auto& column = schema.children[number];
+        has_values = column.may_have_values && column.layout != ArrayLayout::null;
+        is_changed = column.format != merged.format || column.layout != merged.layout ||
+                     column.extension() != merged.extension();
+        const bool same_kind = column.layout == merged.layout && column.kind == merged.kind;
+        is_relevant = column.layout != ArrayLayout::null &&
+                      (!is_changed || (has_values && (same_kind || column.children.empty())));
+    }
 
     /// Of two entries for one Arrow type, the one for which this is greater holds all values.
     [[nodiscard]] auto precedence() const {
         const Json none;
         const auto& categories =
             member_of(member_of(entry ? *entry : none, "metadata"), "num_categories");
-        return std::tuple(entry != nullptr && !is_null, entry != nullptr, has_rows,
+        return std::tuple(entry != nullptr && is_relevant, entry != nullptr, has_rows,
                           dtype.ends_with(arrow_dtype_suffix), is_nullable_dtype(dtype),
                           categories.is_number_unsigned() ? categories.get<std::uint64_t>() : 0);
     }
 
     /// Whether it has a place for nulls that a NumPy integer lacks.
-    [[nodiscard]] bool may_have_nulls() const { return has_rows && (is_null || dtype == "object"); }
+    [[nodiscard]] bool may_have_nulls() const {
+        return has_rows && (!has_values || dtype == "object");
+    }
 
     const Json* entry;
     std::string dtype;
     bool has_rows;
-    bool is_null;
+    bool has_values;
+    /// The merged column has another type.
+    bool is_changed;
+    /// Its dtype is one for the merged column's values, though perhaps too narrow.
+    bool is_relevant;
 };
+
+bool has_nullable_dtype(const Type& column) noexcept {
+    return (column.is_integer() && column.width <= 8) ||
+           (column.kind == ValueKind::real && column.width >= 4);
+}
 
 /// The nullable or Arrow-backed dtype that has the width of `column`, which holds numbers.
 std::string nullable_dtype_of(const Type& column, bool arrow_backed) {
@@ -204,21 +222,48 @@ std::string nullable_dtype_of(const Type& column, bool arrow_backed) {
     return fmt::format("{}{}", kind, 8 * column.width);
 }
 
+/// Makes `entry` describe `column`, which was of another type. Its dtype stays of `dtype`'s sort.
+void update_entry(Json& entry, const Type& column, const std::string& dtype) {
+    const bool arrow_backed = dtype.ends_with(arrow_dtype_suffix);
+    const bool numbers = has_nullable_dtype(column);
+    const auto numpy =
+        column.is_integer() ? column.describe() : fmt::format("float{}", 8 * column.width);
+    entry["numpy_type"] = dtype;
+    if (is_nullable_dtype(dtype) && numbers) {
+        entry["numpy_type"] = nullable_dtype_of(column, arrow_backed);
+    } else if (dtype != "object" && (numbers || column.layout == ArrayLayout::dictionary)) {
+        // A categorical has the dtype of its codes.
+        entry["numpy_type"] =
+            numbers ? numpy
+                    : fmt::format("{}int{}", column.is_signed() ? "" : "u", 8 * column.width);
+    } else if (arrow_backed && !dtype.starts_with("string")) {
+        entry["numpy_type"] = nullable_dtype_of(column, true);
+    }
+    if (column.layout == ArrayLayout::dictionary && dtype != "object") return;
+
+    entry["pandas_type"] = numbers ? numpy : column.kind == ValueKind::text ? "unicode" : "object";
+    entry["metadata"] = nullptr;
+    if (column.kind != ValueKind::decimal) return;
+    const auto parameters = parameters_of(column.format);
+    entry["pandas_type"] = "decimal";
+    entry["metadata"] = {{"precision", parameters[0]}, {"scale", parameters[1]}};
+}
+
 std::optional<Json> merge_entries(const Type& column, const ColumnDtype& first,
                                   const ColumnDtype& second) {
     const bool second_wins = second.precedence() > first.precedence();
     const auto& winner = second_wins ? second : first;
     if (winner.entry == nullptr) return std::nullopt;
     auto entry = *winner.entry;
-    // The dtype of a null column says nothing about the type that it has adopted.
-    if (winner.is_null && column.layout != ArrayLayout::null) entry["numpy_type"] = "object";
+    if (winner.is_changed)
+        update_entry(entry, column, winner.is_relevant ? winner.dtype : "object");
     if (!(second_wins ? first : second).has_rows) return entry;
 
     const auto dtype = text_member(entry, "numpy_type");
     const bool integers = column.is_integer() && column.width <= 8;
     if (is_nullable_dtype(dtype)) {
         // A dtype from before a cast may be too narrow for the other schema's values.
-        if (first.dtype != second.dtype && (integers || column.format == "g"))
+        if (first.dtype != second.dtype && has_nullable_dtype(column))
             entry["numpy_type"] = nullable_dtype_of(column, dtype.ends_with(arrow_dtype_suffix));
     } else if (integers && first.may_have_nulls() != second.may_have_nulls()) {
         // pandas makes floats of NumPy integers that meet a null.
@@ -289,8 +334,18 @@ Type with_index_of(const Type& schema, const Type& other) {
     return result;
 }
 
-void merge_pandas(Type& merged, const Type& first, const Type& second) {
-    if (first.find_metadata(pandas_key) == second.find_metadata(pandas_key)) return;
+void merge_pandas(Type& merged, const Type& first, const Type& second,
+                  std::span<const std::size_t> matches) {
+    const auto unchanged = [&](const Type& schema) {
+        const auto state = [](const Type& column) {
+            return std::tie(column.format, column.may_have_values);
+        };
+        return std::ranges::equal(merged.children, schema.children, {}, state, state);
+    };
+    if (first.find_metadata(pandas_key) == second.find_metadata(pandas_key) && unchanged(first) &&
+        unchanged(second)) {
+        return;
+    }
     const auto ours = PandasMetadata::of(first);
     const auto theirs = PandasMetadata::of(second);
     if (!ours && !theirs) return;
@@ -307,8 +362,9 @@ void merge_pandas(Type& merged, const Type& first, const Type& second) {
     metadata.entries.clear();
     for (std::size_t number = 0; number < merged.children.size(); ++number) {
         const auto& column = merged.children[number];
-        auto entry = merge_entries(column, {first, number, ours ? ours->entry_of(column) : nullptr},
-                                   {second, number, theirs ? theirs->entry_of(column) : nullptr});
+        auto entry = merge_entries(
+            column, {first, number, ours ? ours->entry_of(column) : nullptr, column},
+            {second, matches[number], theirs ? theirs->entry_of(column) : nullptr, column});
         if (entry) metadata.entries[column.name] = std::move(*entry);
     }
     metadata.write_to(merged);

@@ -37,7 +37,9 @@ struct PandasImport {
 /// `schema` with the index columns of `other` in place of its own.
 [[nodiscard]] Type with_index_of(const Type& schema, const Type& other);
 
-/// Gives `merged` pandas metadata that suits both schemas. All three have the same column names.
-void merge_pandas(Type& merged, const Type& first, const Type& second);
+/// Gives `merged` pandas metadata that suits both schemas. Its columns are in the order of `first`,
+/// and `matches` has their numbers in `second`.
+void merge_pandas(Type& merged, const Type& first, const Type& second,
+                  std::span<const std::size_t> matches);
 
 }  // namespace faro::arrow

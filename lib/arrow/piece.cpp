@@ -7,10 +7,10 @@ namespace {
 
 constexpr std::array writers{&Output::validity, &Output::first, &Output::second};
 
-/// The bytes in each of `writers`. Bitmaps are written in whole words.
+/// The bytes in each of `writers`.
 std::array<std::uint64_t, 3> buffer_bytes(const Type& type, const Extent& extent) noexcept {
     const auto rows = extent.rows;
-    const auto bits = (rows + 63) / 64 * 8;
+    const auto bits = (rows + 7) / 8;
     const auto validity = extent.nullable ? bits : 0;
     switch (type.layout) {
         case ArrayLayout::boolean: return {validity, bits, 0};
@@ -39,16 +39,15 @@ void walk(const Type& type, Out* out, const Visit& visit) {
     for (const auto& child : type.children) walk(child, out + child.at, visit);
 }
 
-/// An Extent as a piece holds it.
+/// An Extent as an aligned piece holds it.
 struct NodeHeader {
     static constexpr int flags_at = 56;
     static constexpr std::uint64_t width_mask = 15;
     static constexpr std::uint64_t nullable = 16;
-    static constexpr std::uint64_t absent = 32;
+    static constexpr std::uint64_t packed = 32;
 
-    static NodeHeader of(const Type& type, const Extent& extent) noexcept {
-        const auto flags = extent.index_width | (extent.nullable ? nullable : 0) |
-                           (type.layout == ArrayLayout::null ? absent : 0);
+    static NodeHeader of(const Extent& extent, std::uint64_t flags = 0) noexcept {
+        flags |= extent.index_width | (extent.nullable ? nullable : 0);
         return {extent.rows, flags << flags_at | extent.detail};
     }
     [[nodiscard]] bool has(std::uint64_t flag) const noexcept {
@@ -62,6 +61,24 @@ struct NodeHeader {
     std::uint64_t rows;
     std::uint64_t rest;
 };
+
+bool has_detail(const Type& type) noexcept {
+    return type.layout == ArrayLayout::binary || type.layout == ArrayLayout::view ||
+           type.layout == ArrayLayout::dictionary;
+}
+
+/// Gives `put` each byte of an Extent as a packed piece holds it: one or two LEB128 numbers.
+template <class Put>
+void pack(const Type& type, const Extent& extent, Put put) {
+    const auto put_number = [&](std::uint64_t number) {
+        for (; number >= 128; number /= 128) put(static_cast<std::byte>(number | 128));
+        put(static_cast<std::byte>(number));
+    };
+    put_number(2 * extent.rows + (extent.nullable ? 1 : 0));
+    if (!has_detail(type)) return;
+    put_number(type.layout == ArrayLayout::dictionary ? 16 * extent.detail + extent.index_width
+                                                      : extent.detail);
+}
 
 /// Resets the counts, but keeps the choices that the first pass made, such as `nullable`.
 void rewind(const Type& type, Extent& extent) noexcept {
@@ -80,33 +97,65 @@ public:
     Parser(ByteView piece, const FindDictionary& find) noexcept : rest_(piece), find_(find) {}
 
     Parsed parse_all(const Type& type, View* view) {
-        parse_node(type, view);
-        if (!rest_.empty()) throw Malformed(type);
+        const auto header = load<NodeHeader>(take(type, sizeof(NodeHeader)));
+        packed_ = header.has(NodeHeader::packed);
+        if (packed_) {
+            parse_packed_table(type, header.extent().rows, view);
+        } else {
+            parse_node(type, header.extent(), view);
+        }
+        if (rest_.size() >= (packed_ ? piece_alignment : 1)) throw Malformed(type);
         return parsed_;
     }
 
 private:
     const std::byte* take(const Type& type, std::uint64_t bytes) {
-        if (padded(bytes) > rest_.size()) throw Malformed(type);
-        return std::exchange(rest_, rest_.subspan(padded(bytes))).data();
+        if (!packed_) bytes = padded(bytes);
+        if (bytes > rest_.size()) throw Malformed(type);
+        return std::exchange(rest_, rest_.subspan(bytes)).data();
     }
 
-    void parse_node(const Type& type, View* view) {
-        const auto header = load<NodeHeader>(take(type, sizeof(NodeHeader)));
-        const auto extent = header.extent();
+    std::uint64_t take_number(const Type& type) {
+        std::uint64_t number = 0;
+        for (unsigned shift = 0; shift < 64; shift += 7) {
+            const auto byte = std::to_integer<std::uint64_t>(*take(type, 1));
+            number |= byte % 128 << shift;
+            if (byte < 128) return number;
+        }
+        throw Malformed(type);
+    }
+
+    Extent take_extent(const Type& type) {
+        if (!packed_) return load<NodeHeader>(take(type, sizeof(NodeHeader))).extent();
+        const auto first = take_number(type);
+        const auto second = has_detail(type) ? take_number(type) : 0;
+        const bool nullable = first % 2 == 1;
+        if (type.layout != ArrayLayout::dictionary) return {first / 2, second, 0, nullable};
+        return {first / 2, second / 16, static_cast<std::uint8_t>(second % 16), nullable};
+    }
+
+    void parse_packed_table(const Type& type, std::uint64_t rows, View* view) {
+        if (type.layout != ArrayLayout::structure) throw Malformed(type);
+        parsed_.final = false;
+        *view = {};
+        view->length = rows;
+        const auto* const nullable = take(type, (type.children.size() + 7) / 8);
+        for (std::size_t number = 0; const auto& column : type.children) {
+            const Extent flat{.rows = rows, .nullable = load_bit(nullable, number++)};
+            parse_node(column, is_flat(column) ? flat : take_extent(column), view + column.at);
+        }
+        view->check(type);
+    }
+
+    void parse_node(const Type& type, const Extent& extent, View* view) {
         *view = {};
         view->length = extent.rows;
         view->trimmed = true;
-        view->absent = header.has(NodeHeader::absent);
+        view->absent = type.layout == ArrayLayout::null;
         // So that no size below overflows.
         if (std::bit_width(extent.rows) + std::bit_width(type.width | 63) > 62 ||
-            (extent.nullable && !has_validity(type.layout)) ||
-            (type.layout == ArrayLayout::null && !view->absent)) {
+            (extent.nullable && !has_validity(type.layout))) {
             throw Malformed(type);
-        }
-        if (view->absent) {
-            parsed_.final &= type.layout == ArrayLayout::null;
-            return;
         }
 
         const auto sizes = buffer_bytes(type, extent);
@@ -119,7 +168,8 @@ private:
 
         if (type.layout == ArrayLayout::dictionary) parse_dictionary(type, extent, *view);
         if (is_shared(type, extent)) return;
-        for (const auto& child : type.children) parse_node(child, view + child.at);
+        for (const auto& child : type.children)
+            parse_node(child, take_extent(child), view + child.at);
         view->check(type);
     }
 
@@ -134,6 +184,7 @@ private:
 
     ByteView rest_;
     const FindDictionary& find_;
+    bool packed_ = false;
     Parsed parsed_;
 };
 
@@ -153,20 +204,9 @@ std::byte* ChunkedSink::put(std::byte* at, ByteView bytes) {
 }
 
 std::uint64_t piece_bytes(const Type& type, const Output* out) {
-    std::uint64_t total = 0;
-    walk(type, out, [&](const Type& node, const Output* its) {
-        total += sizeof(NodeHeader);
-        for (const auto bytes : buffer_bytes(node, its->extent)) total += padded(bytes);
-    });
-    return total;
-}
-
-std::uint64_t value_bytes(const Type& type, const Output* out) {
-    std::uint64_t total = 0;
-    walk(type, out, [&](const Type& node, const Output* its) {
-        for (const auto bytes : buffer_bytes(node, its->extent)) total += bytes;
-    });
-    return total;
+    ColumnBytes bytes;
+    bytes.add(type, out);
+    return bytes.aligned;
 }
 
 bool fits(const Type& type, const Output* out) {
@@ -194,7 +234,7 @@ bool fits(const Type& type, const Output* out) {
 
 std::byte* lay_out(const Type& type, Output* out, std::byte* memory) {
     walk(type, out, [&](const Type& node, Output* its) {
-        store(memory, 0, NodeHeader::of(node, its->extent));
+        store(memory, 0, NodeHeader::of(its->extent));
         memory += sizeof(NodeHeader);
         const auto sizes = buffer_bytes(node, its->extent);
         for (std::size_t buffer = 0; buffer < writers.size(); ++buffer) {
@@ -209,10 +249,45 @@ std::byte* lay_out(const Type& type, Output* out, std::byte* memory) {
     return memory;
 }
 
-std::byte* start_table(std::uint64_t rows, std::byte* memory) noexcept {
+void ColumnBytes::add(const Type& column, const Output* out) {
+    walk(column, out, [&](const Type& node, const Output* its) {
+        aligned += sizeof(NodeHeader);
+        if (!is_flat(column)) pack(node, its->extent, [&](std::byte) { ++packed; });
+        for (const auto bytes : buffer_bytes(node, its->extent)) {
+            aligned += padded(bytes);
+            packed += bytes;
+            buffers += bytes;
+        }
+    });
+}
+
+std::byte* lay_out_packed(const Type& column, Output* out, std::byte* memory) {
+    walk(column, out, [&](const Type& node, Output* its) {
+        if (!is_flat(column)) pack(node, its->extent, [&](std::byte byte) { *memory++ = byte; });
+        const auto sizes = buffer_bytes(node, its->extent);
+        for (std::size_t buffer = 0; buffer < writers.size(); ++buffer) {
+            its->*writers[buffer] = {sizes[buffer] > 0 ? memory : nullptr};
+            memory += sizes[buffer];
+        }
+        rewind(node, its->extent);
+        put_first_offset(node, its->first);
+    });
+    return memory;
+}
+
+TableHeader::TableHeader(const Type& schema, const View* batch, std::uint64_t type_number)
+    : type_number_(type_number), nullable_((schema.children.size() + 7) / 8) {
+    for (std::size_t column = 0; column < schema.children.size(); ++column) {
+        if (batch[schema.children[column].at].validity != nullptr)
+            nullable_[column / 8] |= std::byte{1} << column % 8;
+    }
+}
+
+std::byte* TableHeader::write(std::uint64_t rows, bool packed, std::byte* memory) const noexcept {
     static_assert(sizeof(NodeHeader) == node_header_bytes);
-    store(memory, 0, NodeHeader{rows, 0});
-    return memory + node_header_bytes;
+    store(memory, 0, NodeHeader::of({rows, type_number_}, packed ? NodeHeader::packed : 0));
+    memory += node_header_bytes;
+    return packed ? std::ranges::copy(nullable_, memory).out : memory;
 }
 
 void stream_piece(const Type& type, const Output* counted,
@@ -224,7 +299,7 @@ void stream_piece(const Type& type, const Output* counted,
     walk(type, blank.data(), [](const Type& node, Output* its) { rewind(node, its->extent); });
 
     walk(type, counted, [&](const Type& node, const Output* its) {
-        at = sink.put(at, bytes_of(NodeHeader::of(node, its->extent)));
+        at = sink.put(at, bytes_of(NodeHeader::of(its->extent)));
         const auto sizes = buffer_bytes(node, its->extent);
         for (std::size_t buffer = 0; buffer < writers.size(); ++buffer) {
             if (sizes[buffer] == 0) continue;
@@ -238,6 +313,10 @@ void stream_piece(const Type& type, const Output* counted,
         }
     });
     std::ignore = sink.make_room(at, ChunkedSink::capacity);
+}
+
+std::uint64_t peek_type_number(ByteView piece) noexcept {
+    return piece.size() < node_header_bytes ? 0 : load<NodeHeader>(piece.data()).extent().detail;
 }
 
 Parsed parse(const Type& type, ByteView piece, const FindDictionary& find, View* view) {

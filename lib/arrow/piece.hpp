@@ -1,6 +1,11 @@
-// A piece: some rows of an array in contiguous memory, which Arrow can use without a copy.
+// A piece: some rows of an array in contiguous memory.
 //
-// Each node, before its children, has an Extent and then its buffers, all padded to 16 bytes.
+// Each node, before its children, has an Extent and then its buffers. In an *aligned* piece all
+// are padded to 16 bytes, so that Arrow can use them without a copy.
+//
+// A *packed* piece is for a few rows of a table, and is padded only at its end. Its Extents are
+// variable-length numbers. A flat column has none, only a bit after the table's header that says
+// whether it has a validity buffer.
 #pragma once
 
 #include "lib/arrow/view.hpp"
@@ -18,11 +23,11 @@ inline constexpr std::size_t piece_alignment = 16;
     return (bytes + piece_alignment - 1) / piece_alignment * piece_alignment;
 }
 
-/// The size of one node of a piece. In the piece it is packed into 16 bytes.
+/// The size of one node of a piece. An aligned piece holds it in 16 bytes.
 struct Extent {
     std::uint64_t rows = 0;
     /// The bytes of its strings. For a dictionary, the number by which its values are shared, or 0
-    /// if they follow as its child. Below 2 to the 56.
+    /// if they follow as its child. For a table, the sender's number for its type. Below 2^56.
     std::uint64_t detail = 0;
     std::uint8_t index_width = 0;
     bool nullable = false;
@@ -70,12 +75,18 @@ struct BufferWriter {
         }
     }
 
+    /// This many bits lie in one word, at any bit offset.
+    static constexpr std::uint64_t most_bits = 56;
+
     /// Appends the low `count` bits of `word`, whose others are 0, to the `before` written so far.
     void put_bits(std::uint64_t before, std::uint64_t word, std::size_t count) {
-        const auto shift = before % 64;
-        if (shift == 0) return store(claim(8), 0, word);
-        store(at - 8, 0, load<std::uint64_t>(at - 8) | word << shift);
-        if (shift + count > 64) store(claim(8), 0, word >> (64 - shift));
+        const auto spare = -before % 8;
+        if (spare > 0) at[-1] |= static_cast<std::byte>(word << (8 - spare));
+        word >>= spare;
+        const auto bytes = (count + 7 - spare) / 8;
+        auto* const target = claim(bytes);
+        for (std::size_t index = 0; index < bytes; ++index)
+            target[index] = static_cast<std::byte>(word >> 8 * index);
     }
 };
 
@@ -94,18 +105,48 @@ struct Output {
 
 [[nodiscard]] std::uint64_t piece_bytes(const Type& type, const Output* out);
 
-/// The size of the buffers alone.
-[[nodiscard]] std::uint64_t value_bytes(const Type& type, const Output* out);
-
 /// Whether every offset, index and run end fits in its type.
 [[nodiscard]] bool fits(const Type& type, const Output* out);
 
 /// Places the piece at `memory`, and prepares `out` for the same rows again. Returns the end.
 std::byte* lay_out(const Type& type, Output* out, std::byte* memory);
 
-/// For a table whose columns are laid out one by one: the header that comes before them.
+/// Whether a column's Extent follows from its number of rows and whether it has nulls.
+[[nodiscard]] inline bool is_flat(const Type& column) noexcept {
+    return column.layout == ArrayLayout::fixed || column.layout == ArrayLayout::boolean ||
+           column.layout == ArrayLayout::null;
+}
+
+/// The bytes that some columns take in either form of piece, and in Arrow's buffers alone.
+struct ColumnBytes {
+    std::uint64_t aligned = 0;
+    std::uint64_t packed = 0;
+    std::uint64_t buffers = 0;
+
+    void add(const Type& column, const Output* out);
+};
+
+/// lay_out() for one column of a packed piece.
+std::byte* lay_out_packed(const Type& column, Output* out, std::byte* memory);
+
 inline constexpr std::size_t node_header_bytes = 16;
-std::byte* start_table(std::uint64_t rows, std::byte* memory) noexcept;
+
+/// The start of a piece whose columns are laid out one by one.
+class TableHeader {
+public:
+    /// For rows of `batch`, whose type the sender has given the number `type_number`.
+    TableHeader(const Type& schema, const View* batch, std::uint64_t type_number);
+
+    [[nodiscard]] std::size_t bytes(bool packed) const noexcept {
+        return node_header_bytes + (packed ? nullable_.size() : 0);
+    }
+    /// Returns the place of the first column.
+    std::byte* write(std::uint64_t rows, bool packed, std::byte* memory) const noexcept;
+
+private:
+    std::uint64_t type_number_;
+    Bytes nullable_;
+};
 
 /// Emits a piece's bytes in order, without memory for all of it. `counted` has its extents.
 /// `append` appends its rows, and is called once for each buffer.
@@ -119,7 +160,7 @@ using FindDictionary = std::function<const View*(const Type& values, std::uint64
 struct Parsed {
     /// The size of the buffers alone.
     std::uint64_t bytes = 0;
-    /// The piece can be exported: no type was adopted or widened, and each dictionary is whole.
+    /// The piece can be exported: it is aligned, and each dictionary is whole.
     bool final = true;
 };
 
@@ -127,6 +168,9 @@ struct Parsed {
 [[nodiscard]] inline std::uint64_t peek_rows(ByteView piece) noexcept {
     return piece.size() < node_header_bytes ? 0 : load<std::uint64_t>(piece.data());
 }
+
+/// The sender's number for the type of a table's piece, unchecked.
+[[nodiscard]] std::uint64_t peek_type_number(ByteView piece) noexcept;
 
 /// Fills `type.nodes` views of `piece`. Throws Malformed unless its lengths are right.
 Parsed parse(const Type& type, ByteView piece, const FindDictionary& find, View* view);

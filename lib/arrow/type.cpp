@@ -1,8 +1,10 @@
 #include "lib/arrow/type.hpp"
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 #include <memory>
+#include <numeric>
 
 namespace faro::arrow {
 namespace {
@@ -16,26 +18,27 @@ struct Format {
     std::string_view name;
     ArrayLayout layout;
     std::size_t width = 0;
+    ValueKind kind = ValueKind::other;
 };
 
 constexpr auto formats = std::to_array<Format>({
     {"n", "null", ArrayLayout::null},
     {"b", "bool", ArrayLayout::boolean},
-    {"c", "int8", ArrayLayout::fixed, 1},
-    {"C", "uint8", ArrayLayout::fixed, 1},
-    {"s", "int16", ArrayLayout::fixed, 2},
-    {"S", "uint16", ArrayLayout::fixed, 2},
-    {"i", "int32", ArrayLayout::fixed, 4},
-    {"I", "uint32", ArrayLayout::fixed, 4},
-    {"l", "int64", ArrayLayout::fixed, 8},
-    {"L", "uint64", ArrayLayout::fixed, 8},
-    {"_pli128", "int128", ArrayLayout::fixed, 16},
-    {"_plu128", "uint128", ArrayLayout::fixed, 16},
-    {"e", "halffloat", ArrayLayout::fixed, 2},
-    {"f", "float", ArrayLayout::fixed, 4},
-    {"g", "double", ArrayLayout::fixed, 8},
-    {"d:", "decimal", ArrayLayout::fixed},
-    {"w:", "fixed_size_binary", ArrayLayout::fixed},
+    {"c", "int8", ArrayLayout::fixed, 1, ValueKind::integer},
+    {"C", "uint8", ArrayLayout::fixed, 1, ValueKind::integer},
+    {"s", "int16", ArrayLayout::fixed, 2, ValueKind::integer},
+    {"S", "uint16", ArrayLayout::fixed, 2, ValueKind::integer},
+    {"i", "int32", ArrayLayout::fixed, 4, ValueKind::integer},
+    {"I", "uint32", ArrayLayout::fixed, 4, ValueKind::integer},
+    {"l", "int64", ArrayLayout::fixed, 8, ValueKind::integer},
+    {"L", "uint64", ArrayLayout::fixed, 8, ValueKind::integer},
+    {"_pli128", "int128", ArrayLayout::fixed, 16, ValueKind::integer},
+    {"_plu128", "uint128", ArrayLayout::fixed, 16, ValueKind::integer},
+    {"e", "halffloat", ArrayLayout::fixed, 2, ValueKind::real},
+    {"f", "float", ArrayLayout::fixed, 4, ValueKind::real},
+    {"g", "double", ArrayLayout::fixed, 8, ValueKind::real},
+    {"d:", "decimal", ArrayLayout::fixed, 0, ValueKind::decimal},
+    {"w:", "fixed_size_binary", ArrayLayout::fixed, 0, ValueKind::bytes},
     {"tdD", "date32[day]", ArrayLayout::fixed, 4},
     {"tdm", "date64[ms]", ArrayLayout::fixed, 8},
     {"tts", "time32[s]", ArrayLayout::fixed, 4},
@@ -53,18 +56,18 @@ constexpr auto formats = std::to_array<Format>({
     {"tiM", "month_interval", ArrayLayout::fixed, 4},
     {"tiD", "day_time_interval", ArrayLayout::fixed, 8},
     {"tin", "month_day_nano_interval", ArrayLayout::fixed, 16},
-    {"z", "binary", ArrayLayout::binary, 4},
-    {"Z", "large_binary", ArrayLayout::binary, 8},
-    {"u", "string", ArrayLayout::binary, 4},
-    {"U", "large_string", ArrayLayout::binary, 8},
-    {"vz", "binary_view", ArrayLayout::view, 16},
-    {"vu", "string_view", ArrayLayout::view, 16},
-    {"+l", "list", ArrayLayout::list, 4},
-    {"+L", "large_list", ArrayLayout::list, 8},
+    {"z", "binary", ArrayLayout::binary, 4, ValueKind::bytes},
+    {"Z", "large_binary", ArrayLayout::binary, 8, ValueKind::bytes},
+    {"u", "string", ArrayLayout::binary, 4, ValueKind::text},
+    {"U", "large_string", ArrayLayout::binary, 8, ValueKind::text},
+    {"vz", "binary_view", ArrayLayout::view, 16, ValueKind::bytes},
+    {"vu", "string_view", ArrayLayout::view, 16, ValueKind::text},
+    {"+l", "list", ArrayLayout::list, 4, ValueKind::list},
+    {"+L", "large_list", ArrayLayout::list, 8, ValueKind::list},
     {"+m", "map", ArrayLayout::list, 4},
-    {"+vl", "list_view", ArrayLayout::list_view, 4},
-    {"+vL", "large_list_view", ArrayLayout::list_view, 8},
-    {"+w:", "fixed_size_list", ArrayLayout::fixed_list},
+    {"+vl", "list_view", ArrayLayout::list_view, 4, ValueKind::list},
+    {"+vL", "large_list_view", ArrayLayout::list_view, 8, ValueKind::list},
+    {"+w:", "fixed_size_list", ArrayLayout::fixed_list, 0, ValueKind::list},
     {"+s", "struct", ArrayLayout::structure},
     {"+us:", "sparse_union", ArrayLayout::sparse_union},
     {"+ud:", "dense_union", ArrayLayout::dense_union},
@@ -100,6 +103,7 @@ void read_parameters(Type& type) {
         require(numbers.size() == 2 || numbers.size() == 3, type);
         const auto bits = numbers.size() == 3 ? numbers[2] : 128;
         require(bits == 32 || bits == 64 || bits == 128 || bits == 256, type);
+        require(std::in_range<int>(numbers[0]) && std::in_range<int>(numbers[1]), type);
         type.width = bits / 8;
         // One spelling, since formats are compared.
         if (bits == 128) type.format = fmt::format("d:{},{}", numbers[0], numbers[1]);
@@ -164,7 +168,7 @@ Type import_tree(const ArrowSchema* schema, int origin, int depth) {
         type.children.push_back(import_tree(schema->children[child], origin, depth + 1));
     }
     if (schema->dictionary) {
-        require(type.is_integer(), type);
+        require(type.children.empty() && format_of(type).kind == ValueKind::integer, type);
         type.children.push_back(import_tree(schema->dictionary, origin, depth + 1));
     }
     return type;
@@ -177,7 +181,7 @@ Type get_tree(Reader& reader, int depth) {
     type.name = reader.get_text();
     type.flags = reader.get<std::int64_t>();
     type.origin = reader.get<int>();
-    type.met_null = reader.get<std::uint8_t>() != 0;
+    type.may_have_values = reader.get<std::uint8_t>() != 0;
     type.may_have_rows = reader.get<std::uint8_t>() != 0;
     for (auto pairs = reader.get<std::uint64_t>(); pairs > 0; --pairs) {
         auto key = reader.get_text();
@@ -187,6 +191,23 @@ Type get_tree(Reader& reader, int depth) {
         type.children.push_back(get_tree(reader, depth + 1));
     }
     return type;
+}
+
+bool same_names(const Type& one, const Type& other) {
+    return std::ranges::equal(one.children, other.children, {}, &Type::name, &Type::name);
+}
+
+std::vector<std::size_t> child_numbers(const Type& type) {
+    std::vector<std::size_t> numbers(type.children.size());
+    std::iota(numbers.begin(), numbers.end(), 0);
+    return numbers;
+}
+
+void put_storage(Writer& writer, const Type& type) {
+    const auto [extension, parameters] = type.extension();
+    writer.put_text(type.format).put_text(type.name).put_text(extension).put_text(parameters);
+    writer.put<std::uint8_t>(type.is_ordered() ? 1 : 0).put<std::uint64_t>(type.children.size());
+    for (const auto& child : type.children) put_storage(writer, child);
 }
 
 /// What one exported node points to. Each has its own, since a consumer may move a child out.
@@ -224,17 +245,13 @@ void Type::settle() {
     const auto& known = format_of(*this);
     layout = known.layout;
     width = known.width;
+    kind = known.kind;
     if (known.code.ends_with(':') && width == 0) read_parameters(*this);
-    if (layout == ArrayLayout::fixed && format.size() == 1 && !children.empty())
+    if (is_integer() && width <= 8 && !children.empty()) {
         layout = ArrayLayout::dictionary;
+        kind = ValueKind::other;
+    }
     require(children_suit(*this), *this);
-}
-
-bool Type::is_integer() const noexcept {
-    if (!children.empty()) return false;
-    return format.starts_with("_pl") ||
-           (format.size() == 1 &&
-            std::string_view("cCsSiIlL").find(format[0]) != std::string::npos);
 }
 
 bool Type::is_signed() const noexcept {
@@ -246,6 +263,11 @@ std::optional<std::string_view> Type::find_metadata(std::string_view key) const 
         if (pair.first == key) return pair.second;
     }
     return std::nullopt;
+}
+
+std::pair<std::string_view, std::string_view> Type::extension() const {
+    return {find_metadata("ARROW:extension:name").value_or(""),
+            find_metadata("ARROW:extension:metadata").value_or("")};
 }
 
 std::string Type::describe() const {
@@ -271,8 +293,8 @@ std::string Type::describe() const {
     } else if (!parameters.empty()) {
         text += fmt::format("[{}]", parameters);
     }
-    const auto extension = find_metadata("ARROW:extension:name");
-    return extension ? fmt::format("extension<{}, {}>", *extension, text) : text;
+    const auto extended = extension().first;
+    return extended.empty() ? text : fmt::format("extension<{}, {}>", extended, text);
 }
 
 std::string Type::list_children() const {
@@ -313,7 +335,7 @@ void export_type(const Type& type, ArrowSchema* out) {
     *out = {.format = kept->format.c_str(),
             .name = kept->name.c_str(),
             .metadata = type.metadata.empty() ? nullptr : kept->metadata.blob().data(),
-            .flags = type.flags | (type.met_null ? ARROW_FLAG_NULLABLE : 0),
+            .flags = type.flags,
             .n_children = dictionary ? 0 : std::ssize(kept->pointers),
             .children = dictionary ? nullptr : kept->pointers.data(),
             .dictionary = dictionary ? kept->pointers[0] : nullptr,
@@ -321,9 +343,49 @@ void export_type(const Type& type, ArrowSchema* out) {
             .private_data = kept.release()};
 }
 
+std::optional<std::vector<std::size_t>> match_children(const Type& ours, const Type& theirs) {
+    if (ours.children.size() != theirs.children.size()) return std::nullopt;
+    auto matches = child_numbers(ours);
+    if (same_names(ours, theirs)) return matches;
+
+    const auto by_name = [&](const Type& parent) {
+        auto order = matches;
+        std::ranges::stable_sort(order, {}, [&](std::size_t child) -> std::string_view {
+            return parent.children[child].name;
+        });
+        return order;
+    };
+    const auto our_order = by_name(ours);
+    const auto their_order = by_name(theirs);
+    for (std::size_t place = 0; place < matches.size(); ++place) {
+        if (ours.children[our_order[place]].name != theirs.children[their_order[place]].name)
+            return std::nullopt;
+        matches[our_order[place]] = their_order[place];
+    }
+    return matches;
+}
+
+std::optional<std::vector<std::size_t>> pair_children(const Type& ours, const Type& theirs,
+                                                      bool by_position) {
+    if (ours.layout == ArrayLayout::structure && !by_position) return match_children(ours, theirs);
+    if (ours.children.size() != theirs.children.size() ||
+        (ours.layout == ArrayLayout::run_end &&
+         ours.children[0].format != theirs.children[0].format) ||
+        (!ours.child_of_code.empty() && !same_names(ours, theirs))) {
+        return std::nullopt;
+    }
+    return child_numbers(ours);
+}
+
+std::string storage_key(const Type& type) {
+    Writer writer;
+    put_storage(writer, type);
+    return writer.blob();
+}
+
 void put_type(Writer& writer, const Type& type) {
     writer.put_text(type.format).put_text(type.name).put(type.flags).put(type.origin);
-    writer.put<std::uint8_t>(type.met_null ? 1 : 0);
+    writer.put<std::uint8_t>(type.may_have_values ? 1 : 0);
     writer.put<std::uint8_t>(type.may_have_rows ? 1 : 0);
     writer.put<std::uint64_t>(type.metadata.size());
     for (const auto& [key, value] : type.metadata) writer.put_text(key).put_text(value);

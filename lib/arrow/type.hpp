@@ -27,6 +27,9 @@ enum class ArrayLayout : std::uint8_t {
     dictionary,
 };
 
+/// What a type's values are. Types of one kind differ only in width or layout, `other` apart.
+enum class ValueKind : std::uint8_t { other, integer, real, decimal, text, bytes, list };
+
 /// A field, as a tree. A table's root is the struct of its columns. Views and Outputs have one
 /// array element for each node of the tree, each parent before its children.
 struct Type {
@@ -38,14 +41,15 @@ struct Type {
     std::vector<Type> children;
     /// The rank whose stream declared this node, for error messages.
     int origin = 0;
-    /// Some stream had the null type here, so it is nullable whatever `flags` says.
-    bool met_null = false;
+    /// False only if its streams are known to hold nothing but nulls here.
+    bool may_have_values = true;
     /// For a table's root: false only if its streams are known to have no rows.
     bool may_have_rows = false;
 
     // The rest follows from the above, by settle().
 
     ArrayLayout layout = ArrayLayout::structure;
+    ValueKind kind = ValueKind::other;
     /// The bytes of a value, offset or dictionary index, or the values in a fixed-size list.
     std::size_t width = 0;
     /// The number of nodes in this tree, and this node's distance from its parent.
@@ -59,13 +63,18 @@ struct Type {
 
     /// For a table's root: it has neither columns nor rows, so it says nothing about the table.
     [[nodiscard]] bool is_blank() const noexcept { return children.empty() && !may_have_rows; }
-    [[nodiscard]] bool is_integer() const noexcept;
+    [[nodiscard]] bool is_integer() const noexcept { return kind == ValueKind::integer; }
+    [[nodiscard]] bool is_nullable() const noexcept {
+        return (flags & ARROW_FLAG_NULLABLE) != 0 || layout == ArrayLayout::null;
+    }
     /// For integers and dictionary indices.
     [[nodiscard]] bool is_signed() const noexcept;
     [[nodiscard]] bool is_ordered() const noexcept {
         return layout == ArrayLayout::dictionary && (flags & ARROW_FLAG_DICTIONARY_ORDERED) != 0;
     }
     [[nodiscard]] std::optional<std::string_view> find_metadata(std::string_view key) const;
+    /// The name and parameters of an extension type. Both are empty for other types.
+    [[nodiscard]] std::pair<std::string_view, std::string_view> extension() const;
 
     /// "int64", "list<string>", as pyarrow spells them where it can.
     [[nodiscard]] std::string describe() const;
@@ -79,11 +88,28 @@ struct Type {
 [[nodiscard]] Type import_type(const ArrowSchema& schema, int origin);
 void export_type(const Type& type, ArrowSchema* out);
 
-/// The one schema for rows of either. A blank schema adopts the other, one with no rows adopts the
-/// other's pandas index, a null field adopts the other's type, and dictionary indices take the
-/// wider type. The metadata of the whole is `first`'s, except that pandas' is merged. Throws
-/// `mismatch` for any other difference.
-[[nodiscard]] Type merge(const Type& first, const Type& second);
+/// The bits of a dictionary's indices, none of which is negative.
+[[nodiscard]] inline std::size_t index_bits(const Type& dictionary) noexcept {
+    return 8 * dictionary.width - (dictionary.is_signed() ? 1 : 0);
+}
+
+[[nodiscard]] inline bool can_index(const Type& dictionary, std::uint64_t values) noexcept {
+    return values == 0 || std::cmp_less_equal(std::bit_width(values - 1), index_bits(dictionary));
+}
+
+/// For each child of `ours`, the number of the child of `theirs` that has its name. Children of one
+/// name are paired in order. Nothing if the names differ.
+[[nodiscard]] std::optional<std::vector<std::size_t>> match_children(const Type& ours,
+                                                                     const Type& theirs);
+
+/// The same for two nested types of one kind. Only a struct's children are paired by name, and not
+/// those that are paired `by_position`: the entries of a map, which each library names differently.
+[[nodiscard]] std::optional<std::vector<std::size_t>> pair_children(const Type& ours,
+                                                                    const Type& theirs,
+                                                                    bool by_position);
+
+/// A text that two types share only if the same buffers mean the same values in both.
+[[nodiscard]] std::string storage_key(const Type& type);
 
 void put_type(Writer& writer, const Type& type);
 [[nodiscard]] Type get_type(Reader& reader);

@@ -17,10 +17,12 @@ public:
     void clear() noexcept;
 
 private:
+    [[nodiscard]] std::string_view key_of(const Type& type, const View* values, std::uint64_t row);
+
     std::unordered_map<std::string_view, std::uint64_t> numbers_;
     std::optional<std::uint64_t> null_;
-    /// The values that do not lie in one place, as pieces.
-    std::deque<std::string> nested_;
+    /// The values that are converted or do not lie in one place, as pieces.
+    std::deque<std::string> copies_;
 };
 
 }  // namespace faro::arrow

@@ -8,6 +8,17 @@ Malformed::Malformed(const Type& type)
     : std::runtime_error(
           fmt::format(R"(field "{}" is no valid array of {})", type.name, type.describe())) {}
 
+std::pair<std::uint64_t, std::uint64_t> View::items_at(const Type& type, std::uint64_t slot) const {
+    if (type.layout == ArrayLayout::fixed_list) return {slot * type.width, type.width};
+    const auto begin = load_number(first, type.width, slot);
+    const auto count = type.layout == ArrayLayout::list
+                           ? load_number(first, type.width, slot + 1) - begin
+                           : load_number(second, type.width, slot);
+    const auto items = this[1].length;
+    if (count > 0 && (begin > items || count > items - begin)) throw Malformed(type);
+    return {begin, count};
+}
+
 std::uint64_t View::run_at(const Type& type, std::uint64_t slot,
                            std::uint64_t hint) const noexcept {
     const auto& ends = this[1];

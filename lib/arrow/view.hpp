@@ -32,6 +32,15 @@ decltype(auto) with_unsigned(std::size_t width, Use use) {
     }
 }
 
+/// Calls `use` with a zero of an integer type of `width` bytes, up to 8.
+template <class Use>
+void with_integer(std::size_t width, bool is_signed, Use use) {
+    with_unsigned(width, [&](auto zero) {
+        if (is_signed) return use(std::make_signed_t<decltype(zero)>{});
+        return use(zero);
+    });
+}
+
 /// An offset, size, index or run end. A negative one comes out too large, and fails its check.
 [[nodiscard]] inline std::uint64_t load_number(const std::byte* items, std::size_t width,
                                                std::uint64_t index) noexcept {
@@ -60,6 +69,8 @@ struct StringView {
     std::uint32_t offset;
 };
 
+struct Conversion;
+
 /// One node of an array that somebody else owns. Its children follow it as their Types do. A *row*
 /// is numbered from the array's start, and a *slot* from the buffers', `offset` earlier.
 struct View {
@@ -85,8 +96,11 @@ struct View {
     /// Its null strings and lists are empty, as in any piece.
     bool trimmed = false;
 
-    /// The source had the null type here. There are no buffers, and the children mean nothing.
+    /// Every row is null. There are no buffers, and the children mean nothing.
     bool absent = false;
+
+    /// If set, the buffers are those of its source type, and append() converts them.
+    const Conversion* conversion = nullptr;
 
     [[nodiscard]] bool valid(std::uint64_t slot) const noexcept {
         return validity == nullptr || load_bit(validity, slot);
@@ -116,6 +130,10 @@ struct View {
         if (start + end > string_bytes) throw Malformed(type);
         return {second + start + view.offset, view.length};
     }
+
+    /// The first row in the child, and the number of rows, of a valid slot of any list or map.
+    [[nodiscard]] std::pair<std::uint64_t, std::uint64_t> items_at(const Type& type,
+                                                                   std::uint64_t slot) const;
 
     /// The row of `values` that a valid slot of a dictionary stands for.
     [[nodiscard]] std::uint64_t index_at(const Type& type, std::uint64_t slot) const {

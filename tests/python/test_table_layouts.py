@@ -142,6 +142,27 @@ def test_joined_batches_do_not_overflow_32_bit_offsets():
     assert pc.list_value_length(got["list"]).to_pylist() == [1 << 30] * 5
 
 
+@pytest.mark.parametrize(("batch_rows", "nulls"), [(40_000, 0), (40_000, 0.1), (200, 0.1)])
+def test_a_wide_table_in_many_partitions_does_not_swell(batch_rows, nulls):
+    rng = np.random.default_rng(7)
+    rows = min(40_000, 10 * batch_rows)
+    values = rng.integers(-128, 128, (500, rows), np.int8)
+    columns = {
+        f"c{n}": pa.array(row, mask=rng.random(rows) < nulls) for n, row in enumerate(values)
+    }
+    table = pa.table({"p": rng.integers(0, 1000, rows, np.int16), **columns})
+
+    def body(comm):
+        options = {"partition_column": "p", "partitions": 1000, "memory_limit": "16MiB"}
+        with faro.shuffle_table(comm, table.to_reader(batch_rows), **options) as result:
+            numbers = result.statistics()
+            assert numbers["sent_bytes"] < 2 * table.nbytes
+            assert numbers["spilled_bytes"] < 2 * table.nbytes
+            assert read(result) == table.sort_by("p")
+
+    run_threads(1, body)
+
+
 def test_a_slice_sends_only_its_own_bytes():
     words = pl.int_range(200_000, eager=True).cast(pl.String) + " and a tail that is not inline"
     frame = pl.DataFrame({"view": words, "category": words.cast(pl.Categorical)})

@@ -164,7 +164,7 @@ def test_an_index_on_one_rank_only():
     assert_same(gather(indexed, as_column), concat([as_column] * 2))
     assert_same(gather(FRAME[:0], indexed, FRAME[:0].rename_axis("id")), indexed)
     for error in errors([indexed, FRAME], faro.Mismatch, by="p"):
-        assert '"id" (large_string) on rank 0, but missing on rank 1' in str(error)
+        assert '"id" is large_string on rank 0, but missing on rank 1' in str(error)
 
 
 @pytest.mark.parametrize("index", [pd.RangeIndex(0, name="id"), pd.Index([], name="id")])
@@ -191,6 +191,14 @@ def column_of(values, dtype):
         (pa.table({"c": pa.nulls(1)}), [None], "Int64"),
         (pa.table({"c": [5]}), [5], "int64"),
         (column_of([], object), [], "int64"),
+        (column_of([], "float64"), [], "int64"),
+        (column_of([np.nan], "float64"), [None], "Int64"),
+        (column_of([None], "str"), [None], "Int64"),
+        (column_of([None], "datetime64[s, UTC]"), [None], "Int64"),
+        (column_of([7], "int8"), [7], "int64"),
+        (column_of([7, None], "UInt8"), [7, None], "Int64"),
+        (column_of([7, None], "int8[pyarrow]"), [7, None], "int64[pyarrow]"),
+        (column_of([7], "category"), [7], "int64"),
         (None, [], "int64"),
     ],
 )
@@ -213,6 +221,52 @@ def test_a_dtype_from_before_a_cast_does_not_narrow_other_rows(narrow, value, wi
     before, other = pa.table(column_of([1, None], narrow)), pa.table({"c": [value]})
     cast = before.cast(other.schema.with_metadata(before.schema.metadata))
     assert_same(gather(cast, other), column_of([1, None, value], wide))
+
+
+def decimals(*texts):
+    return [decimal.Decimal(text) for text in texts]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "dtype"),
+    [
+        (column_of([-1, None], "Int8"), column_of([255], "UInt8"), "Int16"),
+        (column_of([-1], "int8"), column_of([255], "uint8"), "int16"),
+        (column_of([0.5, None], "Float32"), column_of([0.1], "float64"), "Float64"),
+        (column_of(decimals("12.50"), object), column_of(decimals("1.125"), object), object),
+        (column_of(["a"], "category"), column_of(["b"], "str"), "str"),
+        (column_of(["a"], "category"), column_of(["b"], "string"), "string"),
+        (column_of(["a"], object), column_of(["b"], "str"), "str"),
+        (
+            column_of([b"a"], "binary[pyarrow]"),
+            column_of([b"b"], "large_binary[pyarrow]"),
+            "large_binary[pyarrow]",
+        ),
+        (pd.read_csv(io.StringIO("c,d\n,"))[["c"]], column_of(["a"], "str"), "str"),
+        (column_of([np.nan], "float64"), column_of(["a"], "category"), "category"),
+        (column_of([np.nan], "float64"), column_of([True], "boolean"), "boolean"),
+        (column_of([None], "Int8"), column_of(TIMES, TIMES.dtype), TIMES.dtype),
+    ],
+    ids=lambda case: str(case["c"].dtype if isinstance(case, pd.DataFrame) else ""),
+)
+def test_a_settled_column_gets_a_dtype_for_its_new_type(first, second, dtype):
+    for frames in ([first, second], [second, first]):
+        values = [None if pd.isna(value) else value for frame in frames for value in frame["c"]]
+        assert_same(gather(*frames), column_of(values, dtype))
+
+
+def test_dtypes_follow_columns_that_come_in_another_order():
+    first = pd.DataFrame({"a": pd.array([None, BIG], "Int64"), "b": [1, 2], "id": ["x", "y"]})
+    second = pd.DataFrame({"b": [None], "a": [3], "id": ["z"]})
+    frames = [frame.set_index("id") for frame in (first, second)]
+    assert_same(gather(*frames), pd.concat(frames).astype("Int64"))
+
+
+def test_a_fixed_schema_from_pandas_brings_its_dtypes_and_index():
+    for frame in (FRAME, FRAME.iloc[[3, 1, 0]], FRAME.rename_axis("id")):
+        schema = pa.Schema.from_pandas(frame)
+        [rows] = shuffle([frame.astype(object), None], by="p", partitions=1, schema=schema)
+        assert_same(plain(rows), concat([frame]))
 
 
 def test_a_rank_without_pandas_gets_the_dtypes_too():
@@ -258,7 +312,7 @@ def test_rows_with_no_columns_are_rows(run):
 def test_rows_with_no_columns_have_no_key_and_fit_no_other_rows():
     for error in errors([no_columns(5), None], faro.InvalidArgument, by="p"):
         assert 'no column "p"' in str(error)
-    with pytest.raises(faro.Mismatch, match=r'missing on rank 0, but "p" \(int64\) on rank 1'):
+    with pytest.raises(faro.Mismatch, match='"p" is missing on rank 0, but int64 on rank 1'):
         gather(no_columns(5), FRAME)
 
 

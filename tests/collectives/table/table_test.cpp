@@ -1,4 +1,5 @@
 // The C++ API and its memory safety. tests/python checks layouts, keys and schemas against pyarrow.
+#include "lib/arrow/append.hpp"
 #include "tests/collectives/table/source.hpp"
 #include "tests/support/ranks.hpp"
 
@@ -290,26 +291,54 @@ TEST(Table, NeverReadsOutsideADamagedPiece) {
     nulls.extent.rows = 5;
     Bytes blank(arrow::node_header_bytes);
     arrow::lay_out(null, &nulls, blank.data());
-    const table::PieceRows adopting{blank, {0, 5}};
-    const auto sound = table::Concatenator(nested, none).concatenate({&adopting, 1}, 5);
+    const arrow::Conversion adoption(null, nested);
+    const table::PieceRows adopting{blank, {0, 5}, 0, &adoption};
+    const auto aligned = table::Concatenator(nested, none).concatenate({&adopting, 1}, 5);
+
+    // The same rows, packed.
+    std::vector<arrow::View> views(nested.nodes);
+    arrow::parse(nested, aligned.piece, none, views.data());
+    Bytes packed(aligned.piece.size());
+    auto* end = arrow::TableHeader(nested, views.data(), 0).write(5, true, packed.data());
+    for (const auto& column : nested.children) {
+        std::vector<arrow::Output> out(column.nodes);
+        arrow::append(column, &views[column.at], {0, 5}, out.data());
+        end = arrow::lay_out_packed(column, out.data(), end);
+        arrow::append(column, &views[column.at], {0, 5}, out.data());
+    }
+    packed.resize(arrow::padded(end - packed.data()));
+
+    auto other = nested;
+    other.children[0] =
+        field("", "+s",
+              {field("parity", "d:9,2"), field("id", "c", {field("", "g")}), field("text", "vz")});
+    other.children[1] = field("", "+w:1", {field("", "w:3")});
+    other.children[2] = field("", "+L", {field("", "b")});
+    other.children[3] = field("", "+vL", {field("", "U")});
+    other.settle();
+    const std::array conversions{arrow::Conversion(nested, nested),
+                                 arrow::Conversion(nested, other)};
 
     std::mt19937 random(1);
     int refused = 0;
-    for (int round = 0; round < 3000; ++round) {
-        Bytes piece(sound.piece.begin(), sound.piece.end() - (round % 100 == 0 ? 16 : 0));
+    for (int round = 0; round < 6000; ++round) {
+        const auto sound = random() % 2 == 0 ? aligned.piece : ByteView(packed);
+        const auto& conversion = conversions[random() % 2];
+        Bytes piece(sound.begin(), sound.end() - (round % 100 == 0 ? 16 : 0));
         for (int bytes = 0; bytes <= round % 4; ++bytes) {
             piece[8 + random() % (piece.size() - 8)] =
                 static_cast<std::byte>(random() >> random() % 32);
         }
-        const table::PieceRows part{piece, {0, 5}, 7};
+        const table::PieceRows part{piece, {0, 5}, 7, &conversion};
         const auto error = error_of([&] {
-            std::ignore = table::Concatenator(nested, none).concatenate({&part, 1}, 5);
+            std::ignore = table::Concatenator(*conversion.to, none).concatenate({&part, 1}, 5);
         });
         if (!error) continue;
         EXPECT_THAT(error, Is(ErrorCode::mismatch, "rank 7 sent", 7));
         ++refused;
     }
-    EXPECT_GT(refused, 300);
+    EXPECT_GT(refused, 600);
+    EXPECT_LT(refused, 5400);
 }
 
 }  // namespace
