@@ -19,6 +19,18 @@ Geometry Geometry::plan(std::size_t limit) noexcept {
             .most_fences = std::max<std::size_t>(page / 512, 4)};
 }
 
+MergePlan plan_merge(std::span<const unsigned> tiers, std::size_t fan_in) noexcept {
+    for (auto end = tiers.size(); end >= fan_in;) {
+        auto first = end - 1;
+        while (first > 0 && tiers[first - 1] == tiers[first]) --first;
+        if (end - first >= fan_in) return {first, tiers[first] + 1};
+        end = first;
+    }
+    // No tier has enough runs, which takes terabytes at the lowest limit.
+    const auto newest = tiers.size() - fan_in;
+    return {newest, tiers[newest]};
+}
+
 void SortedRun::check(const PageHeader& header, std::uint64_t offset) const {
     if (header.own_checksum != header.checksum_at(offset)) {
         file->fail_damaged("a wrong checksum", offset);

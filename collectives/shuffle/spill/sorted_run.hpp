@@ -42,6 +42,18 @@ struct Geometry {
     std::size_t most_fences = 0;
 };
 
+struct MergePlan {
+    /// The first of the neighbouring runs to merge, and the tier of the result.
+    std::size_t first = 0;
+    unsigned tier = 0;
+    bool operator==(const MergePlan&) const = default;
+};
+
+/// Chooses the oldest `fan_in` runs of the lowest tier that has so many. A record is then written
+/// once for each tier, and each tier's runs are `fan_in` times as long as those of the tier below.
+/// `tiers` has one entry for each run, oldest first, and at least `fan_in`.
+[[nodiscard]] MergePlan plan_merge(std::span<const unsigned> tiers, std::size_t fan_in) noexcept;
+
 struct PageHeader {
     /// The checksum of the rest of the header, seeded with its offset in the file.
     std::uint64_t own_checksum = 0;
@@ -89,6 +101,8 @@ struct SortedRun {
     /// The run holds the parcels whose arrival numbers are in [first_parcel, end_parcel).
     std::uint64_t first_parcel = 0;
     std::uint64_t end_parcel = 0;
+    /// 0 for a run that came from memory. An older run never has a lower tier than a newer one.
+    unsigned tier = 0;
     /// Set when the run has been merged into another. Its last reader then frees its disk space.
     mutable std::atomic<bool> superseded = false;
 };

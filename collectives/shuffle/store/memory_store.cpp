@@ -10,13 +10,21 @@ namespace {
 constexpr std::size_t slices_per_search = 32;
 constexpr std::size_t widest_band = 4096;
 
+/// Bookkeeping is counted for this many parcels at once, since a Reservation takes memory too.
+constexpr std::size_t parcels_per_reservation = 8;
+
 }  // namespace
 
 void MemoryStore::add(std::shared_ptr<const Parcel> parcel, Block block) {
     const auto slices = parcel->header().slices;
     parcels_.push_back({std::move(block), std::move(parcel), arrivals_++, slices});
     live_slices_ += slices;
-    parcel_bytes_ += parcels_.back().block.size();
+    parcel_bytes_ += parcels_.back().block.size() + bookkeeping_bytes;
+    if (++live_parcels_ / parcels_per_reservation > bookkeeping_.size()) {
+        // If there is no room, it waits ahead of later parcels, and makes the spiller act.
+        bookkeeping_.emplace_back(account_, parcels_per_reservation * bookkeeping_bytes,
+                                  Use::records, rank_, [] {});
+    }
 }
 
 void MemoryStore::seal() {
@@ -72,7 +80,7 @@ MemoryStore::Oldest MemoryStore::oldest(std::size_t bytes) const {
         oldest.parcels.push_back(stored->parcel);
         oldest.end = stored->number + 1;
         oldest.data_bytes += stored->parcel->header().data_bytes;
-        taken += stored->block.size();
+        taken += stored->block.size() + bookkeeping_bytes;
         if (taken >= bytes) break;
     }
     return oldest;
@@ -92,8 +100,10 @@ void MemoryStore::drop_lookups() noexcept {
 }
 
 void MemoryStore::free_parcel(Stored& stored) noexcept {
+    if (!stored.parcel) return;
     live_slices_ -= std::exchange(stored.live_slices, 0);
-    parcel_bytes_ -= stored.block.size();
+    parcel_bytes_ -= stored.block.size() + bookkeeping_bytes;
+    if (--live_parcels_ / parcels_per_reservation < bookkeeping_.size()) bookkeeping_.pop_back();
     stored.parcel.reset();
     stored.block = {};
 }

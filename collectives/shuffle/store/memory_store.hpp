@@ -29,7 +29,12 @@ public:
         std::uint64_t data_bytes = 0;
     };
 
-    MemoryStore(Account& account, Positions owned) noexcept : account_(account), owned_(owned) {}
+    /// The private memory that describes one parcel: its Stored, its Parcel, the control blocks of
+    /// its shared pointers, and its place in the lists of a spill or a reader.
+    static constexpr std::size_t bookkeeping_bytes = 512;
+
+    MemoryStore(Account& account, Positions owned, int rank) noexcept
+        : account_(account), owned_(owned), rank_(rank) {}
 
     /// `block` holds the parcel's bytes, and keeps them counted until the parcel is freed.
     void add(std::shared_ptr<const Parcel> parcel, Block block);
@@ -48,7 +53,7 @@ public:
 
     void drop_lookups() noexcept;
 
-    /// These need no lock.
+    /// These need no lock. The bytes of parcels include their bookkeeping.
     [[nodiscard]] std::size_t parcel_bytes() const noexcept { return parcel_bytes_.load(); }
     [[nodiscard]] std::size_t lookup_bytes() const noexcept { return lookup_bytes_.load(); }
 
@@ -73,11 +78,15 @@ private:
 
     Account& account_;
     Positions owned_;
+    int rank_;
 
     std::vector<Stored> parcels_;
     std::uint64_t arrivals_ = 0;
     std::size_t live_slices_ = 0;
+    std::size_t live_parcels_ = 0;
     std::atomic<std::size_t> parcel_bytes_ = 0;
+    /// These count the bookkeeping against the limit. They are never taken, so they use no pages.
+    std::list<Reservation> bookkeeping_;
 
     /// Searching every parcel for every partition is too slow. So the parcels are searched once for
     /// a band of neighbouring partitions, which gives a lookup table: where each partition's Places

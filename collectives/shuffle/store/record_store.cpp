@@ -13,20 +13,6 @@ constexpr std::size_t most_idle_scans = 16;
 /// A finished shuffle whose disk was full tries again after this long.
 constexpr Duration retry_delay = 1s;
 
-/// The first of the `count` neighbouring sorted runs that are cheapest to merge.
-std::size_t smallest_window(const SortedRuns& runs, std::size_t count) {
-    const auto bytes = [&](std::size_t number) { return runs[number]->end - runs[number]->begin; };
-    std::uint64_t sum = 0;
-    std::pair<std::uint64_t, std::size_t> best{UINT64_MAX, 0};
-    for (std::size_t end = 1; end <= runs.size(); ++end) {
-        sum += bytes(end - 1);
-        if (end < count) continue;
-        best = std::min(best, {sum, end - count});
-        sum -= bytes(end - count);
-    }
-    return best.second;
-}
-
 }  // namespace
 
 RecordStore::RecordStore(Channel& channel, std::shared_ptr<Account> account, Positions owned,
@@ -38,7 +24,7 @@ RecordStore::RecordStore(Channel& channel, std::shared_ptr<Account> account, Pos
             channel.runtime().log()),
       gpu_(*account_, disk_, std::move(allocator), rank_),
       channel_(&channel),
-      memory_(*account_, owned_),
+      memory_(*account_, owned_, rank_),
       unreleased_(owned_.size()) {
     account_->spiller().add(*this);
 }
@@ -254,10 +240,15 @@ void RecordStore::merge_runs() {
     if (cleared_ || sealed_ || runs_->size() <= geometry.most_runs) return;
     auto runs = *runs_;
     lock.unlock();
+    std::vector<unsigned> tiers;
+    for (const auto& run : runs) tiers.push_back(run->tier);
+    const auto plan = plan_merge(tiers, geometry.fan_in);
     const auto count = static_cast<std::ptrdiff_t>(geometry.fan_in);
-    const auto first = runs.begin() + static_cast<std::ptrdiff_t>(smallest_window(runs, count));
+    const auto first = runs.begin() + static_cast<std::ptrdiff_t>(plan.first);
     const SortedRuns inputs(first, first + count);
-    *first = disk_.merge(inputs);
+    const auto merged = disk_.merge(inputs);
+    merged->tier = plan.tier;
+    *first = merged;
     runs.erase(first + 1, first + count);
 
     const std::lock_guard again(mutex_);

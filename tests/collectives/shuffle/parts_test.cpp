@@ -2,6 +2,7 @@
 #include "collectives/shuffle/format/config.hpp"
 #include "collectives/shuffle/send/staging_buffer.hpp"
 #include "collectives/shuffle/spill/sorted_run.hpp"
+#include "collectives/shuffle/store/memory_store.hpp"
 #include "lib/memory/device_budget.hpp"
 #include "tests/support/command.hpp"
 #include "tests/support/errors.hpp"
@@ -162,6 +163,31 @@ TEST(Geometry, FitsAMergeInTheReserveAndAReaderInAThird) {
         EXPECT_LE(plan.most_runs * plan.page, limit / 3) << limit;
         EXPECT_TRUE(plan.fan_in >= 4 && plan.most_runs > 2 * plan.fan_in) << limit;
     }
+}
+
+TEST(MergePlan, TakesTheOldestRunsOfTheLowestFullTier) {
+    const auto plan = [](const std::vector<unsigned>& tiers) { return plan_merge(tiers, 3); };
+    EXPECT_EQ(plan({0, 0, 0, 0}), (MergePlan{0, 1}));
+    EXPECT_EQ(plan({1, 1, 1, 0, 0, 0, 0}), (MergePlan{3, 1}));
+    EXPECT_EQ(plan({2, 1, 1, 1, 1, 0, 0}), (MergePlan{1, 2}));
+    EXPECT_EQ(plan({2, 2, 2, 1, 1, 0}), (MergePlan{0, 3}));
+    EXPECT_EQ(plan({3, 2, 2, 1, 0}), (MergePlan{2, 2}));
+}
+
+TEST(MemoryStore, CountsTheBookkeepingOfSmallParcels) {
+    const auto account = std::make_shared<Account>(budget_of(MiB), SIZE_MAX);
+    MemoryStore store(*account, {0, 1}, 0);
+    std::size_t parcels = 0;
+    for (; auto block = account->try_take(1); ++parcels) {
+        auto parcel =
+            std::make_shared<Parcel>(0, ParcelHeader::fragment(1, 0, 0, 1, {}), block.memory());
+        store.add(std::move(parcel), std::move(block));
+    }
+    EXPECT_LE(parcels, MiB / (Heap::alignment + MemoryStore::bookkeeping_bytes));
+    store.drop_oldest(parcels / 2);
+    EXPECT_NEAR(static_cast<double>(account->held()), 448.0 * KiB, 8.0 * KiB);
+    store.drop_oldest(parcels);
+    EXPECT_EQ(account->held() + store.parcel_bytes(), 0U);
 }
 
 TEST(Spiller, ChoosesWhatHurtsLeast) {

@@ -364,6 +364,17 @@ TEST(Spill, TheProcessGrowsByLittleMoreThanTheLimit) {
     expect_bounded(4 * MiB, 4 * MiB, 128 * MiB, 64, 40'000, 9);
 }
 
+TEST(Spill, MergesWriteEachRecordOnlyAFewTimes) {
+    run_ranks({.size = 1, .environment = {"FARO_COMPRESSION=none"}}, [](Communicator& comm) {
+        const auto shuffle =
+            Workload{{64, 128 * KiB}, 500'000, [](auto&) { return 200; }}.run(comm);
+        EXPECT_GT(number(shuffle, "spilled_bytes"), 99'000'000U);
+        EXPECT_LT(number(shuffle, "disk_written_bytes"), 7 * 100'000'000U);
+        fmt::print("WRITTEN {}\n", number(shuffle, "disk_written_bytes"));
+        EXPECT_LE(number(shuffle, "peak_bytes"), 128 * KiB);
+    });
+}
+
 class LargeShuffle : public testing::Test {
     void SetUp() override {
         if (std::getenv("LARGE_SHUFFLES") == nullptr) {
