@@ -49,7 +49,9 @@ core_deps = [
   fmt_dep,
   dependency('dl'),
   dependency('hwloc', version: ['>=2.1', '<3'], include_type: 'system'),
+  dependency('liblz4', include_type: 'system'),
   dependency('libsodium', include_type: 'system'),
+  dependency('libzstd', version: '>=1.4.8', include_type: 'system'),
   dependency('nlohmann_json', include_type: 'system'),
 ]
 

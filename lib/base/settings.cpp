@@ -81,6 +81,14 @@ bool set_reduce_order(std::string_view text, Settings& settings) {
     return word == "any" || word == "rank";
 }
 
+bool set_compression(std::string_view text, Settings& settings) {
+    constexpr std::array<std::string_view, 4> names{"auto", "none", "lz4", "zstd"};
+    const auto* found = std::ranges::find(names, lowercase(trim(text)));
+    if (found == names.end()) return false;
+    settings.compression = static_cast<Compression>(found - names.begin());
+    return true;
+}
+
 /// For a setting that the MPI drop-in reads and checks.
 bool accept_any(std::string_view /*text*/, Settings& /*settings*/) {
     return true;
@@ -127,6 +135,9 @@ constexpr std::array table{
     Setting{"FARO_SPILL_DIR", "", "a temporary directory that is on a disk",
             "Where shuffles spill what does not fit", "directories, such as /mnt/a,/mnt/b",
             set_spill_directory},
+    Setting{"FARO_COMPRESSION", "auto", "",
+            "How shuffles compress what crosses a network and what spills",
+            "auto, none, lz4 or zstd", set_compression},
     Setting{"FARO_LOG", "warn", "", "What is written to standard error",
             "off, error, warn, info or debug", set_log_level},
     Setting{"FARO_TRACE", "", "none", "A file for Perfetto. Each rank adds its number to the name",

@@ -16,6 +16,9 @@
 
 namespace faro {
 
+/// FARO_COMPRESSION.
+enum class Compression : std::uint8_t { automatic, none, lz4, zstd };
+
 struct Settings {
     /// Reads the environment, then `options`. Throws invalid_argument for a bad value, and warns
     /// of unknown FARO_ variables.
@@ -35,6 +38,7 @@ struct Settings {
     std::optional<std::size_t> memory_limit;
     std::optional<std::size_t> device_memory_limit;
     std::string spill_directory;
+    Compression compression = Compression::automatic;
     LogLevel log = LogLevel::warn;
     std::string trace;
     std::function<void()> on_wait;

@@ -170,6 +170,18 @@ void SpillFile::append(std::span<iovec> parts) {
     }
 }
 
+void SpillFile::overwrite(std::uint64_t offset, std::span<const std::byte> bytes) {
+    while (!bytes.empty()) {
+        const auto place = locate(offset);
+        const auto written =
+            pwrite(place.file, bytes.data(), std::min(bytes.size(), place.room), place.offset);
+        if (written < 0 && errno == EINTR) continue;
+        if (written <= 0) fail_writing(written < 0 ? errno : ENOSPC);
+        offset += written;
+        bytes = bytes.subspan(written);
+    }
+}
+
 void SpillFile::read(std::uint64_t offset, std::span<iovec> parts) const {
     for (parts = skip(parts, 0); !parts.empty();) {
         const auto place = locate(offset);

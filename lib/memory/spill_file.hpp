@@ -34,7 +34,7 @@ struct StorageError : Error {
 /// Why this process cannot make files there, or nothing if it seems that it can.
 [[nodiscard]] std::string why_unwritable(const std::string& directory);
 
-/// A file with no name, so that a killed job leaves nothing behind. One thread at a time may append
+/// A file with no name, so that a killed job leaves nothing behind. One thread at a time may write
 /// or truncate, while any number read. It throws StorageError, which names the directory.
 ///
 /// Under a file size limit (RLIMIT_FSIZE) it is stored in extents, each a file of that size.
@@ -47,6 +47,9 @@ public:
     /// These change `parts`.
     void append(std::span<iovec> parts);
     void read(std::uint64_t offset, std::span<iovec> parts) const;
+
+    /// Replaces bytes that were appended, and that no thread reads yet.
+    void overwrite(std::uint64_t offset, std::span<const std::byte> bytes);
 
     /// Has the kernel fetch a range in the background.
     void read_ahead(std::uint64_t offset, std::size_t bytes) const noexcept;

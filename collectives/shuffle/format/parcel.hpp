@@ -2,6 +2,7 @@
 #pragma once
 
 #include "collectives/shuffle/format/partition_map.hpp"
+#include "lib/base/wire.hpp"
 #include "lib/memory/budget.hpp"
 
 namespace faro::shuffle {
@@ -115,6 +116,7 @@ public:
 
     [[nodiscard]] Origin origin() const noexcept { return source_ * most_slots + header_.slot; }
     [[nodiscard]] const ParcelHeader& header() const noexcept { return header_; }
+    [[nodiscard]] ByteView bytes() const noexcept { return {memory_.get(), header_.bytes()}; }
 
     [[nodiscard]] std::span<const IndexEntry> index() const noexcept {
         if (header_.is_fragment()) return {&fragment_, 1};

@@ -14,11 +14,14 @@ bool Receiver::serve() {
     bool served = false;
     try {
         while (const auto message = channel_.take(make_tag(Kind::control))) {
-            const auto [step, header] = Reader(message->bytes).get<ShuffleMessage>();
+            const auto [step, header, encoding] = Reader(message->bytes).get<ShuffleMessage>();
             const int rank = message->rank;
             if (!unended_.contains(rank)) refuse(rank, "went on after it had finished");
             switch (step) {
-                case ShuffleMessage::Step::ask: enqueue(rank, header); break;
+                case ShuffleMessage::Step::ask: enqueue(rank, header, encoding); break;
+                case ShuffleMessage::Step::filled_wants_receipt:
+                    channel_.send(rank, make_tag(Kind::receipt), bytes_of(header.slot));
+                    [[fallthrough]];
                 case ShuffleMessage::Step::filled: accept(rank, header.slot); break;
                 case ShuffleMessage::Step::end: end(rank); break;
                 default: refuse(rank, "sent an unknown message");
@@ -72,11 +75,15 @@ void Receiver::abandon() noexcept {
     grants_.clear();
 }
 
-void Receiver::enqueue(int rank, const ParcelHeader& header) {
-    if (!header.plausible() || grants_.contains({rank, header.slot})) {
+void Receiver::enqueue(int rank, const ParcelHeader& header, Encoding encoding) {
+    if (!header.plausible() || !encoding.plausible(header.bytes()) ||
+        (encoding.codec != Codec::none && channel_.path(rank) == Path::shm) ||
+        grants_.contains({rank, header.slot})) {
         refuse(rank, "asked room for an impossible parcel");
     }
-    grants_[{rank, header.slot}].header = header;
+    auto& grant = grants_[{rank, header.slot}];
+    grant.header = header;
+    grant.encoding = encoding;
     queue_.emplace_back(rank, header.slot);
 }
 
@@ -100,15 +107,15 @@ bool Receiver::grant_next() {
         channel_.wake_task();
         return true;
     }
-    std::uint64_t offset = 0;
     if (channel_.path(rank) == Path::shm) {
-        offset = channel_.runtime().heap().offset_of(grant.block.data());
-    } else {
-        grant.transfer.enclosing = grant.block.bytes();
-        channel_.expect(grant.transfer, rank, make_tag(Kind::parcel, header.slot),
-                        {grant.block.data(), header.bytes()});
+        const auto offset = channel_.runtime().heap().offset_of(grant.block.data());
+        channel_.send(rank, make_tag(Kind::grant, header.slot), bytes_of(offset));
+        return true;
     }
-    channel_.send(rank, make_tag(Kind::grant, header.slot), bytes_of(offset));
+    grant.transfer.enclosing = grant.block.bytes();
+    channel_.expect(grant.transfer, rank, make_tag(Kind::parcel, header.slot),
+                    {grant.block.data(), grant.encoding.bytes(header.bytes())});
+    channel_.send(rank, make_tag(Kind::remote_grant, header.slot));
     return true;
 }
 
@@ -121,7 +128,8 @@ void Receiver::accept(int rank, std::uint32_t slot) {
     if (channel_.path(rank) != Path::shm && !grant.transfer.is(Transfer::State::done)) {
         blame(rank, ErrorCode::peer_lost, "a parcel from {} was cut short", channel_.name(rank));
     }
-    if (!Parcel(rank, grant.header, grant.block.memory()).well_formed(owned_)) {
+    if (!decompress_in_place(grant.encoding, grant.block.bytes().first(grant.header.bytes())) ||
+        !Parcel(rank, grant.header, grant.block.memory()).well_formed(owned_)) {
         refuse(rank, "sent a malformed parcel");
     }
     store_.add(rank, grant.header, std::move(grant.block));

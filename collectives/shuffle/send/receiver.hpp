@@ -38,12 +38,13 @@ private:
     using SlotId = std::pair<int, std::uint32_t>;
     struct Grant {
         ParcelHeader header;
+        Encoding encoding;
         /// Empty until the request is granted.
         Block block;
         Transfer transfer;
     };
 
-    void enqueue(int rank, const ParcelHeader& header);
+    void enqueue(int rank, const ParcelHeader& header, Encoding encoding = {});
     [[nodiscard]] bool grant_next();
     void accept(int rank, std::uint32_t slot);
     void end(int rank);

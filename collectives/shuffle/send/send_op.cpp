@@ -29,10 +29,11 @@ void map_pages(std::byte* data, std::size_t bytes) noexcept {
 
 }  // namespace
 
-SendOp::SendOp(Channel& channel, Receiver& receiver, std::vector<PendingParcel> parcels,
-               PackingMemory packing, const FillFn* fill, bool traced)
+SendOp::SendOp(Channel& channel, Receiver& receiver, std::span<const PendingParcel> parcels,
+               LinkMeter* meter, const FillFn* fill, bool traced)
     : channel_(channel),
       receiver_(receiver),
+      meter_(meter),
       fill_(fill),
       traced_(traced),
       sends_(parcels.size()),
@@ -44,11 +45,10 @@ SendOp::SendOp(Channel& channel, Receiver& receiver, std::vector<PendingParcel> 
         send.parcel = parcels[index];
         if (send.parcel.rank != channel.rank()) {
             send.remote = channel.path(send.parcel.rank) != Path::shm;
-            if (send.remote && !send.parcel.header.is_fragment()) {
-                send.target = packing.block.data() + packing.offset;
-                send.transfer.enclosing = packing.block;
-                packing.offset += send.parcel.packing_bytes();
-            }
+            (send.remote ? has_remote_ : has_local_) = true;
+            send.target = send.parcel.packed;
+            send.transfer.enclosing = send.parcel.enclosing;
+            if (send.parcel.is_packed) send.written = send.parcel.header.bytes();
             notify(ShuffleMessage::Step::ask, send.parcel);
             continue;
         }
@@ -75,11 +75,8 @@ Progress SendOp::advance() {
             under_way_.push_back(own_);
         }
     }
-    const auto grants = make_tag(Kind::grant, sends_.front().parcel.header.slot);
-    while (const auto grant = channel_.take(grants)) {
-        use_grant(*grant);
-        moved = true;
-    }
+    if (has_local_) moved |= take_grants(Kind::grant);
+    if (has_remote_) moved |= take_grants(Kind::remote_grant);
     if (!under_way_.empty()) {
         waiting_.reset();
     } else if (traced_ && !waiting_) {
@@ -103,10 +100,20 @@ std::vector<int> SendOp::awaited() {
     return ranks;
 }
 
-void SendOp::use_grant(const Message& grant) {
+bool SendOp::take_grants(Kind kind) {
+    bool taken = false;
+    while (const auto grant = channel_.take(make_tag(kind, sends_.front().parcel.header.slot))) {
+        use_grant(*grant, kind == Kind::remote_grant);
+        taken = true;
+    }
+    return taken;
+}
+
+void SendOp::use_grant(const Message& grant, bool remote) {
     const auto rank_of = [](const PeerSend& each) { return each.parcel.rank; };
     const auto send = std::ranges::lower_bound(sends_, grant.rank, {}, rank_of);
-    if (send == sends_.end() || send->parcel.rank != grant.rank || send->granted) {
+    if (send == sends_.end() || send->parcel.rank != grant.rank || send->granted ||
+        send->remote != remote) {
         blame(grant.rank, ErrorCode::mismatch,
               "{} broke the shuffle's protocol: it granted room unasked",
               channel_.name(grant.rank));
@@ -163,8 +170,9 @@ bool SendOp::step(PeerSend& send) {
     }
     if (send.remote) {
         if (!std::exchange(send.started, true)) {
+            if (meter_ != nullptr) meter_->note_start(parcel.contents().size(), Clock::now());
             channel_.start(send.transfer, parcel.rank, make_tag(Kind::parcel, parcel.header.slot),
-                           {send.target != nullptr ? send.target : parcel.source, bytes});
+                           parcel.contents());
             return true;
         }
         if (send.transfer.is(Transfer::State::active)) return false;
@@ -176,6 +184,8 @@ bool SendOp::step(PeerSend& send) {
 
     if (parcel.rank == channel_.rank()) {
         receiver_.accept_own(parcel.header, std::move(own_room_));
+    } else if (send.remote && meter_ != nullptr) {
+        notify(ShuffleMessage::Step::filled_wants_receipt, parcel);
     } else {
         notify(ShuffleMessage::Step::filled, parcel);
     }
@@ -185,7 +195,7 @@ bool SendOp::step(PeerSend& send) {
 
 void SendOp::notify(ShuffleMessage::Step step, const PendingParcel& parcel) {
     channel_.send(parcel.rank, make_tag(Kind::control),
-                  bytes_of(ShuffleMessage{step, parcel.header}));
+                  bytes_of(ShuffleMessage{step, parcel.header, parcel.encoding}));
 }
 
 }  // namespace faro::shuffle

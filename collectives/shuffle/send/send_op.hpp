@@ -1,6 +1,7 @@
 // Sending one writer slot's parcels to their owners.
 #pragma once
 
+#include "collectives/shuffle/send/link_meter.hpp"
 #include "collectives/shuffle/send/receiver.hpp"
 #include "collectives/shuffle/send/staging_buffer.hpp"
 
@@ -10,11 +11,11 @@ namespace faro::shuffle {
 /// never keeps a grant long while it waits for another, so full receivers cannot deadlock.
 class SendOp final : public Waitable {
 public:
-    /// `parcels` go to different ranks, ascending. Remote ones are packed in `packing`.
-    /// `fill`, if any, writes the records of all parcels. Waits for grants can be `traced` only if
-    /// one thread advances this and does nothing else.
-    SendOp(Channel& channel, Receiver& receiver, std::vector<PendingParcel> parcels,
-           PackingMemory packing, const FillFn* fill = nullptr, bool traced = false);
+    /// `parcels` go to different ranks, ascending. `meter`, if any, times the remote ones. `fill`,
+    /// if any, writes the records of the parcels that are not yet packed. Waits for grants can be
+    /// `traced` only if one thread advances this and does nothing else.
+    SendOp(Channel& channel, Receiver& receiver, std::span<const PendingParcel> parcels,
+           LinkMeter* meter, const FillFn* fill = nullptr, bool traced = false);
     SendOp(const SendOp&) = delete;
     SendOp& operator=(const SendOp&) = delete;
 
@@ -44,7 +45,8 @@ private:
         Transfer transfer;
     };
 
-    void use_grant(const Message& grant);
+    [[nodiscard]] bool take_grants(Kind kind);
+    void use_grant(const Message& grant, bool remote);
     [[nodiscard]] bool wait_for_grants();
     void call_fill();
     [[nodiscard]] bool step(PeerSend& send);
@@ -53,12 +55,15 @@ private:
 
     Channel& channel_;
     Receiver& receiver_;
+    LinkMeter* meter_;
     const FillFn* fill_;
     bool traced_;
     std::optional<Instant> fill_deadline_;
     std::vector<PeerSend> sends_;
     std::vector<PeerSend*> under_way_;
     std::size_t unfinished_;
+    bool has_local_ = false;
+    bool has_remote_ = false;
     PeerSend* own_ = nullptr;
     Block own_room_;
     std::optional<Trace::Range> waiting_;

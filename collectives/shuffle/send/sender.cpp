@@ -1,6 +1,6 @@
 #include "collectives/shuffle/send/sender.hpp"
 
-#include "lib/runtime/waiter.hpp"
+#include "collectives/shuffle/send/insert_wait.hpp"
 
 #include <algorithm>
 #include <thread>
@@ -8,17 +8,16 @@
 namespace faro::shuffle {
 namespace {
 
-/// Waits for something on this rank, until `step` returns Progress::done.
-template <class Step>
-void wait_locally(Channel& channel, const Step& step) {
-    struct Local final : Waitable {
-        explicit Local(const Step& given) : body(given) {}
-        Progress advance() override { return body(); }
-        std::vector<int> awaited() override { return {}; }
-        std::string name() override { return "shuffle insert"; }
-        const Step& body;
-    } local(step);
-    Waiter(channel, local).wait();
+/// Packs remote parcels. Returns the places of the records that a FillFn must still write.
+std::vector<FillTarget> pack(std::span<PendingParcel> parcels) {
+    std::vector<FillTarget> targets;
+    for (auto& parcel : parcels) {
+        parcel.is_packed = true;
+        if (parcel.header.is_fragment()) continue;
+        parcel.pack(parcel.packed);
+        if (parcel.source == nullptr) targets.push_back({parcel.entries, parcel.packed});
+    }
+    return targets;
 }
 
 }  // namespace
@@ -29,7 +28,9 @@ Sender::Sender(Channel& channel, Account& account, Receiver& receiver, const Con
       receiver_(receiver),
       map_(config.map),
       sizes_(config.sizes),
-      slots_(config.sizes.slots) {}
+      compression_(channel.runtime().settings().compression),
+      slots_(config.sizes.slots),
+      background_(channel, receiver) {}
 
 bool Sender::insert(Position position, ByteView record) {
     auto& slot = choose_slot();
@@ -67,8 +68,8 @@ Block Sender::take_memory(std::size_t bytes, Use use, Pinning pinning) {
     auto block = reservation.take();
     if (block) return block;
     const Trace::Range traced(channel_.runtime().trace(), "wait for memory", "bytes", bytes);
-    wait_locally(channel_,
-                 [&] { return (block = reservation.take()) ? Progress::done : Progress::idle; });
+    wait_in_insert(channel_,
+                   [&] { return (block = reservation.take()) ? Progress::done : Progress::idle; });
     return block;
 }
 
@@ -79,51 +80,45 @@ void Sender::count_own(std::size_t bytes) {
 
 void Sender::close() {
     if (closed_.exchange(true)) return;
-    std::list<LastSendOp> last;
     for (auto& slot : slots_) {
         const SlotLock locked(*this, slot);
         if (!slot.memory) continue;
         auto staging = std::exchange(slot.staging, {});
-        auto& [memory, op] = last.emplace_back();
-        memory = std::move(slot.memory);
-        auto parcels = staging.seal(map_, number_of(slot));
-        count(parcels);
-        op.emplace(channel_, receiver_, std::move(parcels),
-                   PackingMemory{memory.bytes(), staging.capacity()});
+        BackgroundSends::Send last;
+        last.staging = std::move(slot.memory);
+        auto parcels =
+            route(staging.seal(map_, number_of(slot)), {last.staging.bytes(), staging.capacity()});
+        if (const auto plan = plan_compression(slot, parcels); plan.codec != Codec::none) {
+            pack(parcels.remote);
+            last.compressed = take_memory(plan.memory_bytes, Use::staging);
+            std::ignore =
+                slot.compressor.compress(plan.codec, parcels.remote, last.compressed.bytes());
+        }
+        last.parcels = parcels.all();
+        count(last.parcels);
+        background_.add(std::move(last));
     }
     const std::lock_guard lock(mutex_);
-    last_ = std::move(last);
     stage_ = Stage::draining;
 }
 
 Progress Sender::drain() {
-    const std::lock_guard lock(mutex_);
-    if (stage_ != Stage::draining) return stage_ == Stage::ended ? Progress::done : Progress::idle;
-    bool moved = false;
-    last_.remove_if([&](LastSendOp& last) {
-        const auto progress = last.op->advance();
-        moved |= progress != Progress::idle;
-        return progress == Progress::done;
-    });
-    if (!last_.empty()) return moved ? Progress::moved : Progress::idle;
+    take_receipts();
+    std::unique_lock lock(mutex_);
+    // Read first, since close() may add sends until it sets the stage.
+    const auto stage = stage_;
+    if (stage == Stage::ended) return Progress::done;
+    lock.unlock();
+    if (const auto progress = background_.advance(); progress != Progress::done) return progress;
+    if (stage == Stage::open) return Progress::idle;
 
+    lock.lock();
     for (int rank = 0; rank < channel_.size(); ++rank) {
         if (rank != channel_.rank())
             channel_.send(rank, make_tag(Kind::control), bytes_of(ShuffleMessage{}));
     }
     stage_ = Stage::ended;
     return Progress::done;
-}
-
-void Sender::add_awaited(std::set<int>& ranks) {
-    const std::lock_guard lock(mutex_);
-    for (auto& last : last_)
-        std::ranges::copy(last.op->awaited(), std::inserter(ranks, ranks.end()));
-}
-
-bool Sender::has_transfers() const noexcept {
-    const std::lock_guard lock(mutex_);
-    return std::ranges::any_of(last_, [](const LastSendOp& last) { return last.op->under_way(); });
 }
 
 void Sender::abandon() noexcept {
@@ -135,13 +130,15 @@ void Sender::abandon() noexcept {
     }
     const std::lock_guard lock(mutex_);
     stage_ = Stage::open;
-    last_.clear();
+    background_.clear();
 }
 
 void Sender::add_statistics(std::map<std::string, std::uint64_t>& numbers) const {
     const std::lock_guard lock(mutex_);
     numbers["sent_parcels"] = parcels_;
     numbers["sent_bytes"] = own_bytes_;
+    numbers["network_uncompressed_bytes"] = network_uncompressed_bytes_;
+    numbers["network_sent_bytes"] = network_sent_bytes_;
     const auto add = [&](Path path) {
         const auto bytes = path_bytes_[static_cast<std::size_t>(path)];
         numbers[fmt::format("{}_bytes", name_of(path))] = bytes;
@@ -169,7 +166,7 @@ std::uint32_t Sender::number_of(const WriterSlot& slot) const noexcept {
 
 Sender::SlotLock::SlotLock(Sender& sender, WriterSlot& slot) : slot_(slot) {
     if (slot.try_lock()) return;
-    wait_locally(sender.channel_, [&] {
+    wait_in_insert(sender.channel_, [&] {
         if (slot.try_lock()) return Progress::done;
         if (slot.sending.load()) return Progress::idle;
         std::this_thread::yield();
@@ -181,10 +178,10 @@ Sender::SlotLock::SlotLock(Sender& sender, WriterSlot& slot) : slot_(slot) {
 bool Sender::flush(WriterSlot& slot) {
     if (closed_.load()) return false;
     if (channel_.failed()) throw Error(channel_.failure());
-    auto parcels = slot.staging.seal(map_, number_of(slot));
+    const auto parcels = slot.staging.seal(map_, number_of(slot));
     // Only the count is reset, so the records stay in place for the send.
     slot.staging.clear();
-    deliver(slot, std::move(parcels), {slot.memory.bytes(), slot.staging.capacity()});
+    deliver(slot, parcels, {slot.memory.bytes(), slot.staging.capacity()});
     return true;
 }
 
@@ -214,14 +211,18 @@ bool Sender::grow(WriterSlot& slot, std::size_t record_bytes) {
     return record_bytes <= slot.staging.capacity() / 2;
 }
 
-void Sender::deliver(WriterSlot& slot, std::vector<PendingParcel> parcels, PackingMemory packing,
-                     const FillFn* fill) {
+void Sender::deliver(WriterSlot& slot, const std::vector<PendingParcel>& parcels,
+                     PackingMemory packing, const FillFn* fill) {
     if (parcels.empty()) return;
     try {
-        count(parcels);
-        SendOp op(channel_, receiver_, std::move(parcels), packing, fill, /*traced=*/true);
         slot.sending.store(true);
-        Waiter(channel_, op).wait();
+        if (channel_.spans_hosts()) {
+            auto routed = route(parcels, packing);
+            probe_network(slot, routed.remote, fill);
+            deliver_across_hosts(slot, routed, fill);
+        } else {
+            send_now(parcels, nullptr, fill);
+        }
     } catch (...) {
         // Fail while the writer slot is locked, or another thread could finish without these
         // records. The failure also wakes the threads that wait for the slot.
@@ -232,7 +233,122 @@ void Sender::deliver(WriterSlot& slot, std::vector<PendingParcel> parcels, Packi
     channel_.runtime().wake();
 }
 
-void Sender::count(const std::vector<PendingParcel>& parcels) {
+std::vector<PendingParcel> Sender::Routed::all() const {
+    std::vector<PendingParcel> parcels;
+    std::ranges::merge(local, remote, std::back_inserter(parcels), {}, &PendingParcel::rank,
+                       &PendingParcel::rank);
+    return parcels;
+}
+
+/// Also gives each remote parcel its place in `packing`.
+Sender::Routed Sender::route(const std::vector<PendingParcel>& parcels,
+                             PackingMemory packing) const {
+    Routed routed;
+    for (auto parcel : parcels) {
+        const bool remote = is_remote(parcel.rank);
+        if (remote && !parcel.header.is_fragment()) {
+            parcel.packed = packing.block.data() + packing.offset;
+            parcel.enclosing = packing.block;
+            packing.offset += parcel.packing_bytes();
+        }
+        (remote ? routed.remote : routed.local).push_back(parcel);
+    }
+    return routed;
+}
+
+void Sender::probe_network(WriterSlot& slot, std::vector<PendingParcel>& remote,
+                           const FillFn* fill) {
+    if (compression_ != Compression::automatic || remote.empty()) return;
+    Routed probe{{}, slot.compressor.take_probe(remote, channel_.rank())};
+    if (probe.remote.empty()) return;
+    deliver_across_hosts(slot, probe, fill);
+    if (!slot.compressor.data_compresses()) return;
+    const auto step = [&] {
+        take_receipts();
+        return slot.compressor.link().awaits_receipts() ? Progress::idle : Progress::done;
+    };
+    wait_in_insert(channel_, step, [&](std::set<int>& ranks) {
+        for (const auto& parcel : probe.remote) ranks.insert(parcel.rank);
+    });
+}
+
+void Sender::deliver_across_hosts(WriterSlot& slot, Routed& parcels, const FillFn* fill) {
+    if (parcels.remote.empty()) return send_now(parcels.local, nullptr, fill);
+    if (slot.last_sent) slot.compressor.note_work(Clock::now() - *slot.last_sent);
+    const FillFn timed_fill = [&](std::span<const FillTarget> targets) {
+        const auto start = Clock::now();
+        (*fill)(targets);
+        slot.compressor.note_work(Clock::now() - start);
+    };
+    const auto* const filler = fill != nullptr ? &timed_fill : nullptr;
+    if (const auto plan = plan_compression(slot, parcels); plan.codec != Codec::none) {
+        deliver_compressed(slot, parcels, filler, plan);
+    } else {
+        background_.wait(number_of(slot), 0);
+        send_now(parcels.all(), plan.meter, filler);
+        slot.compressor.observe(parcels.remote);
+    }
+    slot.last_sent = Clock::now();
+}
+
+void Sender::deliver_compressed(WriterSlot& slot, Routed& parcels, const FillFn* fill,
+                                const ParcelCompressor::Plan& plan) {
+    // The remote parcels join the first pass over the source.
+    auto unfilled = pack(parcels.remote);
+    const FillFn fill_all = [&](std::span<const FillTarget> targets) {
+        unfilled.insert(unfilled.end(), targets.begin(), targets.end());
+        (*fill)(std::exchange(unfilled, {}));
+    };
+    send_now(parcels.local, nullptr, fill != nullptr ? &fill_all : nullptr);
+    if (!unfilled.empty()) fill_all({});
+
+    // One send may be on the network while this one is compressed.
+    background_.wait(number_of(slot), 1);
+    auto memory = take_memory(plan.memory_bytes, Use::staging);
+    if (slot.compressor.compress(plan.codec, parcels.remote, memory.bytes())) {
+        count(parcels.remote);
+        background_.add({{}, std::move(memory), std::move(parcels.remote), plan.meter});
+        channel_.runtime().hand_network_back();
+    } else {
+        background_.wait(number_of(slot), 0);
+        send_now(parcels.remote, plan.meter, nullptr);
+    }
+}
+
+void Sender::send_now(std::span<const PendingParcel> parcels, LinkMeter* meter,
+                      const FillFn* fill) {
+    if (parcels.empty()) return;
+    count(parcels);
+    SendOp op(channel_, receiver_, parcels, meter, fill, /*traced=*/true);
+    Waiter(channel_, op).wait();
+}
+
+ParcelCompressor::Plan Sender::plan_compression(WriterSlot& slot, const Routed& parcels) {
+    if (parcels.remote.empty()) return {};
+    take_receipts();
+    auto plan = slot.compressor.plan(compression_, parcels.remote, Clock::now());
+    if (plan.codec == Codec::none) return plan;
+    plan.memory_bytes = std::min(std::max(plan.memory_bytes, Sizes::least_staging),
+                                 std::bit_floor(account_.staging_share(0)));
+    if (plan.memory_bytes < Sizes::least_staging) plan.codec = Codec::none;
+    return plan;
+}
+
+void Sender::take_receipts() {
+    if (!channel_.spans_hosts()) return;
+    while (const auto receipt = channel_.take(make_tag(Kind::receipt))) {
+        const auto slot = Reader(receipt->bytes).get<std::uint32_t>();
+        if (slot >= slots_.size() || !slots_[slot].compressor.link().note_receipt(Clock::now())) {
+            blame(receipt->rank, ErrorCode::mismatch,
+                  "{} broke the shuffle's protocol: it sent a receipt unasked",
+                  channel_.name(receipt->rank));
+        }
+        // The slot's thread may be waiting in probe_network().
+        channel_.runtime().wake();
+    }
+}
+
+void Sender::count(std::span<const PendingParcel> parcels) {
     const std::lock_guard lock(mutex_);
     parcels_ += parcels.size();
     for (const auto& parcel : parcels) {
@@ -240,6 +356,9 @@ void Sender::count(const std::vector<PendingParcel>& parcels) {
                           ? own_bytes_
                           : path_bytes_[static_cast<std::size_t>(channel_.path(parcel.rank))];
         total += parcel.header.data_bytes;
+        if (!is_remote(parcel.rank)) continue;
+        network_uncompressed_bytes_ += parcel.header.bytes();
+        network_sent_bytes_ += parcel.contents().size();
     }
 }
 

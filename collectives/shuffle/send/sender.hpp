@@ -2,14 +2,14 @@
 #pragma once
 
 #include "collectives/shuffle/format/config.hpp"
-#include "collectives/shuffle/send/send_op.hpp"
-
-#include <list>
+#include "collectives/shuffle/send/background_sends.hpp"
+#include "collectives/shuffle/send/parcel_compressor.hpp"
 
 namespace faro::shuffle {
 
 /// The sender stages records in writer slots, one for each inserting thread while there are enough.
 /// A thread sends its full staging buffer before it goes on, which slows a rank that runs ahead.
+/// Compressed parcels cross the network in the background, while the thread makes the next ones.
 class Sender {
 public:
     Sender(Channel& channel, Account& account, Receiver& receiver, const Config& config);
@@ -43,11 +43,12 @@ public:
     /// Waits for inserts that have begun, refuses later ones, and leaves the rest to drain().
     void close();
 
-    /// Done once the sender is closed and every rank has had its last parcel and the `end`.
+    /// Advances the background sends. Done once the sender is closed and every rank has had its
+    /// last parcel and the `end`.
     [[nodiscard]] Progress drain();
-    void add_awaited(std::set<int>& ranks);
+    void add_awaited(std::set<int>& ranks) { background_.add_awaited(ranks); }
     /// Whether drain() has begun to send a parcel, and has not yet seen its end.
-    [[nodiscard]] bool has_transfers() const noexcept;
+    [[nodiscard]] bool has_transfers() const noexcept { return background_.has_transfers(); }
 
     /// After the channel has failed: frees the memory that no thread is using.
     void abandon() noexcept;
@@ -63,6 +64,9 @@ private:
         StagingBuffer staging;
         /// The staging buffer. If any rank is remote, packing memory of the same size follows.
         Block memory;
+        ParcelCompressor compressor;
+        /// When the last send for another host returned.
+        std::optional<Instant> last_sent;
 
         [[nodiscard]] bool try_lock() noexcept {
             return !locked.exchange(true, std::memory_order_acquire);
@@ -83,9 +87,12 @@ private:
         WriterSlot& slot_;
     };
 
-    struct LastSendOp {
-        Block memory;
-        std::optional<SendOp> op;
+    /// The parcels of one send, for this host and for others. Each list ascends by rank.
+    struct Routed {
+        std::vector<PendingParcel> local;
+        std::vector<PendingParcel> remote;
+
+        [[nodiscard]] std::vector<PendingParcel> all() const;
     };
 
     /// Differs between live threads, and unlike std::this_thread::get_id() takes no call.
@@ -102,6 +109,9 @@ private:
     [[nodiscard]] bool stage(WriterSlot& slot, Position position, ByteView record) const noexcept {
         return record.size() <= sizes_.longest_staged && slot.staging.append(position, record);
     }
+    [[nodiscard]] bool is_remote(int rank) const {
+        return rank != channel_.rank() && channel_.path(rank) != Path::shm;
+    }
     [[nodiscard]] WriterSlot& choose_slot() noexcept;
     [[nodiscard]] std::uint32_t number_of(const WriterSlot& slot) const noexcept;
 
@@ -109,26 +119,38 @@ private:
     void send_fragments(WriterSlot& slot, Position position, std::size_t whole, ByteView part,
                         FragmentTag tag = {});
     [[nodiscard]] bool grow(WriterSlot& slot, std::size_t record_bytes);
-    void deliver(WriterSlot& slot, std::vector<PendingParcel> parcels, PackingMemory packing = {},
-                 const FillFn* fill = nullptr);
-    void count(const std::vector<PendingParcel>& parcels);
+    void deliver(WriterSlot& slot, const std::vector<PendingParcel>& parcels,
+                 PackingMemory packing = {}, const FillFn* fill = nullptr);
+    [[nodiscard]] Routed route(const std::vector<PendingParcel>& parcels,
+                               PackingMemory packing) const;
+    void probe_network(WriterSlot& slot, std::vector<PendingParcel>& remote, const FillFn* fill);
+    void deliver_across_hosts(WriterSlot& slot, Routed& parcels, const FillFn* fill);
+    void deliver_compressed(WriterSlot& slot, Routed& parcels, const FillFn* fill,
+                            const ParcelCompressor::Plan& plan);
+    void send_now(std::span<const PendingParcel> parcels, LinkMeter* meter, const FillFn* fill);
+    [[nodiscard]] ParcelCompressor::Plan plan_compression(WriterSlot& slot, const Routed& parcels);
+    void take_receipts();
+    void count(std::span<const PendingParcel> parcels);
 
     Channel& channel_;
     Account& account_;
     Receiver& receiver_;
     const PartitionMap& map_;
     Sizes sizes_;
+    Compression compression_;
     std::vector<WriterSlot> slots_;
     /// The thread of each writer slot. Kept apart, so that the search causes no false sharing.
     std::array<std::atomic<const void*>, most_slots> owners_{};
     std::atomic<bool> closed_ = false;
+    BackgroundSends background_;
 
     enum class Stage { open, draining, ended };
     mutable std::mutex mutex_;
     Stage stage_ = Stage::open;
-    std::list<LastSendOp> last_;
     std::uint64_t parcels_ = 0;
     std::uint64_t own_bytes_ = 0;
+    std::uint64_t network_uncompressed_bytes_ = 0;
+    std::uint64_t network_sent_bytes_ = 0;
     std::array<std::uint64_t, path_names.size()> path_bytes_{};
 };
 

@@ -81,6 +81,15 @@ std::vector<PendingParcel> make_parcels(std::span<const RecordEntry> entries,
     return parcels;
 }
 
+PendingParcel PendingParcel::split_off(std::size_t count) {
+    auto head = *this;
+    head.entries = entries.first(count);
+    head.header = measure(head.entries, header.slot);
+    entries = entries.subspan(count);
+    header = measure(entries, header.slot);
+    return head;
+}
+
 void PendingParcel::pack(std::byte* target) const noexcept {
     const auto* const from = source;
     const std::size_t common_size = header.record_bytes;

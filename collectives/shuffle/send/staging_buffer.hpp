@@ -1,6 +1,7 @@
 // Where inserted records wait until they are sealed into parcels.
 #pragma once
 
+#include "collectives/shuffle/format/codec.hpp"
 #include "collectives/shuffle/format/fill.hpp"
 #include "collectives/shuffle/format/parcel.hpp"
 #include "lib/memory/copy.hpp"
@@ -15,9 +16,26 @@ struct PendingParcel {
     const std::byte* source = nullptr;
     std::span<const RecordEntry> entries;
 
+    /// The rest is for a remote rank. The parcel's place on this rank, unless it is a fragment that
+    /// goes from `source`, and the memory around that place.
+    std::byte* packed = nullptr;
+    std::span<std::byte> enclosing{};
+    /// Whether `packed` has been written, so that `source` and `entries` are no longer needed.
+    bool is_packed = false;
+    Encoding encoding{};
+
+    /// The bytes that cross the network.
+    [[nodiscard]] ByteView contents() const noexcept {
+        return {packed != nullptr ? packed : source, encoding.bytes(header.bytes())};
+    }
+
     /// Writes header.bytes() bytes at `target`, which is aligned for an IndexEntry. Not for
     /// fragments. With no `source`, leaves out the records.
     void pack(std::byte* target) const noexcept;
+
+    /// Takes the first `count` records, but not all, into a parcel that must be sent before this
+    /// one is packed. Not for fragments.
+    [[nodiscard]] PendingParcel split_off(std::size_t count);
 
     /// The packing memory that this parcel takes if its rank is remote.
     [[nodiscard]] std::size_t packing_bytes() const noexcept {

@@ -5,19 +5,20 @@
 
 namespace faro::shuffle {
 
-DiskStore::DiskStore(Account& account, std::string directories, std::shared_ptr<Trace> trace,
-                     Log log)
+DiskStore::DiskStore(Account& account, std::string directories, Compression compression,
+                     std::shared_ptr<Trace> trace, Log log)
     : account_(account),
       geometry_(Geometry::plan(account.limit())),
       trace_(std::move(trace)),
       log_(log),
       listed_(std::move(directories)),
+      compression_(compression),
       cache_(account, Use::records, geometry_, *trace_, read_) {}
 
 std::shared_ptr<SortedRun> DiskStore::write(Parcels parcels, std::size_t bytes) {
     const Trace::Range traced(*trace_, "spill write", "bytes", bytes);
 
-    return make_run([&](SortedRunWriter& writer) {
+    return make_run(parcels, [&](SortedRunWriter& writer) {
         MergeHeap heap;
         std::vector<std::uint32_t> next_slices(parcels.size());
         for (std::size_t number = 0; number < parcels.size(); ++number) {
@@ -45,7 +46,7 @@ std::shared_ptr<SortedRun> DiskStore::write(Parcels parcels, std::size_t bytes) 
 std::shared_ptr<SortedRun> DiskStore::merge(SortedRuns runs) {
     const Trace::Range traced(*trace_, "spill merge", "layers", runs.size());
     const auto inputs = std::make_shared<const SortedRuns>(std::move(runs));
-    auto merged = make_run([&](SortedRunWriter& writer) {
+    auto merged = make_run({}, [&](SortedRunWriter& writer) {
         PageCache pages(account_, Use::spilling, geometry_, *trace_, read_);
         Scan scan(inputs, pages, account_.limit());
         scan.seek(0);
@@ -53,7 +54,7 @@ std::shared_ptr<SortedRun> DiskStore::merge(SortedRuns runs) {
             if (scan.next_header().is_fragment()) {
                 const auto [run, offset, header] = scan.take_fragment();
                 writer.copy(run, offset, header);
-                read_ += sizeof header + header.body_bytes();
+                read_ += sizeof header + header.stored_bytes();
             } else {
                 const auto [page, range] = scan.take_slice();
                 writer.add(key, page->parcel, range, false);
@@ -79,6 +80,7 @@ DiskStore::Extent DiskStore::append(ByteView bytes) {
         }
         extent.file = file;
     });
+    uncompressed_ += bytes.size();
     written_ += bytes.size();
     return extent;
 }
@@ -99,20 +101,36 @@ std::unique_ptr<Scan> DiskStore::scan(std::shared_ptr<const SortedRuns> runs) {
 
 void DiskStore::add_statistics(std::map<std::string, std::uint64_t>& numbers) const {
     numbers["disk_written_bytes"] = written_;
+    numbers["disk_uncompressed_bytes"] = uncompressed_;
     numbers["disk_read_bytes"] = read_;
 }
 
-std::shared_ptr<SortedRun> DiskStore::make_run(const std::function<void(SortedRunWriter&)>& fill) {
+std::shared_ptr<SortedRun> DiskStore::make_run(const Parcels& fresh,
+                                               const std::function<void(SortedRunWriter&)>& fill) {
     const auto buffer = account_.try_take(geometry_.write_buffer, Use::spilling);
     if (!buffer)
         throw StorageError(ErrorCode::out_of_resources, "has no memory left to spill with");
+    const auto codec = choose_codec(
+        compression_, {.output = write_cost_.get(), .lz4 = sampler_.lz4, .zstd = sampler_.zstd});
+    // The write buffer and a merge's pages take the other half of the reserve.
+    const bool for_zstd = codec != Codec::none && compression_ != Compression::lz4 &&
+                          zstd_workspace_bytes() <= Budget::reserve(account_.limit()) / 2;
+    const auto workspace =
+        for_zstd ? account_.try_take(zstd_workspace_bytes(), Use::spilling) : Block();
+    if (compression_ == Compression::automatic) {
+        for (const auto& parcel : fresh) sampler_.observe(parcel->bytes(), workspace.bytes());
+    }
     std::shared_ptr<SortedRun> run;
     write_somewhere([&](const std::shared_ptr<SpillFile>& file) {
-        SortedRunWriter writer(file, geometry_, buffer.data(), stopped_);
+        SortedRunWriter writer(file, geometry_, buffer.data(), Compressor(codec, workspace.bytes()),
+                               stopped_);
         fill(writer);
         run = writer.finish();
+        const auto bytes = run->end - run->begin;
+        write_cost_.add(bytes, writer.write_time());
+        uncompressed_ += bytes + writer.saved_bytes();
+        written_ += bytes;
     });
-    written_ += run->end - run->begin;
     return run;
 }
 

@@ -1,6 +1,7 @@
 // A shuffle's spill files.
 #pragma once
 
+#include "collectives/shuffle/format/codec_choice.hpp"
 #include "collectives/shuffle/spill/scan.hpp"
 
 namespace faro::shuffle {
@@ -18,7 +19,8 @@ public:
     };
 
     /// `directories` is as the user gave it, and may be empty.
-    DiskStore(Account& account, std::string directories, std::shared_ptr<Trace> trace, Log log);
+    DiskStore(Account& account, std::string directories, Compression compression,
+              std::shared_ptr<Trace> trace, Log log);
 
     [[nodiscard]] const Geometry& geometry() const noexcept { return geometry_; }
     [[nodiscard]] PageCache& cache() noexcept { return cache_; }
@@ -40,8 +42,9 @@ public:
     void add_statistics(std::map<std::string, std::uint64_t>& numbers) const;
 
 private:
+    /// `fresh` has the parcels of the run, unless it is a merge.
     [[nodiscard]] std::shared_ptr<SortedRun> make_run(
-        const std::function<void(SortedRunWriter&)>& fill);
+        const Parcels& fresh, const std::function<void(SortedRunWriter&)>& fill);
     void write_somewhere(const std::function<void(const std::shared_ptr<SpillFile>&)>& write);
     [[nodiscard]] std::shared_ptr<SpillFile> next_file();
 
@@ -56,8 +59,14 @@ private:
     std::vector<std::weak_ptr<SpillFile>> files_;
     std::size_t next_directory_ = 0;
 
+    Compression compression_;
+    CodecSampler sampler_;
+    /// The kernel slows a writer down in bursts, so a window must be long enough to hold some.
+    RecentCost write_cost_{16 * MiB};
+
     std::atomic<bool> stopped_ = false;
     std::atomic<std::uint64_t> written_ = 0;
+    std::atomic<std::uint64_t> uncompressed_ = 0;
     std::atomic<std::uint64_t> read_ = 0;
     PageCache cache_;
 };

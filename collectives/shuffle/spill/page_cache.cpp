@@ -48,7 +48,7 @@ void PageCache::read(const SortedRun& run, std::uint64_t offset, const PageHeade
                      std::byte* body, PageHeader* next) {
     const Trace::Range traced(trace_, "spill read", "bytes", header.body_bytes());
     run.read_body(offset, header, body, next);
-    read_ += sizeof header + header.body_bytes();
+    read_ += sizeof header + header.stored_bytes();
 }
 
 std::shared_ptr<std::byte> PageCache::borrow(std::size_t bytes, Pinning pinning) {

@@ -7,7 +7,7 @@ namespace {
 constexpr std::size_t widest_window = MiB;
 
 std::uint64_t end_of_page(std::uint64_t offset, const PageHeader& header) noexcept {
-    return offset + sizeof header + header.body_bytes();
+    return offset + sizeof header + header.stored_bytes();
 }
 
 }  // namespace

@@ -36,7 +36,8 @@ void SortedRun::check(const PageHeader& header, std::uint64_t offset) const {
         file->fail_damaged("a wrong checksum", offset);
     }
     if (header.first == no_key) return;
-    if (!header.parcel.plausible() || header.body_bytes() + 2 * sizeof header > end - offset) {
+    if (!header.parcel.plausible() || !header.encoding.plausible(header.body_bytes()) ||
+        header.stored_bytes() + 2 * sizeof header > end - offset) {
         file->fail_damaged("an impossible page", offset);
     }
 }
@@ -51,11 +52,14 @@ PageHeader SortedRun::header_at(std::uint64_t offset) const {
 
 void SortedRun::read_body(std::uint64_t offset, const PageHeader& header, std::byte* body,
                           PageHeader* next) const {
-    const auto bytes = header.body_bytes();
+    const auto bytes = header.stored_bytes();
     std::array<iovec, 2> parts{{{body, bytes}, {next, sizeof(PageHeader)}}};
     file->read(offset + sizeof header, std::span(parts).first(next != nullptr ? 2 : 1));
     if (checksum({body, bytes}) != header.body_checksum) {
         file->fail_damaged("a wrong checksum", offset);
+    }
+    if (!decompress_in_place(header.encoding, {body, header.body_bytes()})) {
+        file->fail_damaged("a page that does not decompress", offset);
     }
     if (next != nullptr) check(*next, offset + sizeof header + bytes);
 }

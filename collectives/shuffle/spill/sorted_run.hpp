@@ -8,8 +8,10 @@
 //   - a fragment: some or all of one record that is too large for that.
 //
 // So the index is on disk with the records, and a reader needs one page of each run at a time.
+// Each body may be compressed, by itself.
 #pragma once
 
+#include "collectives/shuffle/format/codec.hpp"
 #include "collectives/shuffle/format/parcel.hpp"
 #include "lib/memory/checksum.hpp"
 #include "lib/memory/spill_file.hpp"
@@ -57,8 +59,10 @@ struct MergePlan {
 struct PageHeader {
     /// The checksum of the rest of the header, seeded with its offset in the file.
     std::uint64_t own_checksum = 0;
+    /// The checksum of the body as it is stored.
     std::uint64_t body_checksum = 0;
     ParcelHeader parcel{};
+    Encoding encoding{};
     Key first = no_key;
     /// Earlier pages have only positions below `floor`. This page has none above `last`.
     Position floor = 0;
@@ -70,6 +74,7 @@ struct PageHeader {
     [[nodiscard]] std::size_t body_bytes() const noexcept {
         return parcel.bytes() + (parcel.is_fragment() ? 0 : sizeof(Origin) * parcel.slices);
     }
+    [[nodiscard]] std::size_t stored_bytes() const noexcept { return encoding.bytes(body_bytes()); }
 };
 
 struct SortedRun {
@@ -89,7 +94,8 @@ struct SortedRun {
     void check(const PageHeader& header, std::uint64_t offset) const;
     [[nodiscard]] PageHeader header_at(std::uint64_t offset) const;
 
-    /// Reads and checks the body of the page at `offset`, and the `next` header if that is given.
+    /// Reads, checks and decompresses the body of the page at `offset`. Also reads the `next`
+    /// header if that is given.
     void read_body(std::uint64_t offset, const PageHeader& header, std::byte* body,
                    PageHeader* next = nullptr) const;
 

@@ -19,8 +19,9 @@ constexpr std::size_t bytes_per_slice = sizeof(IndexEntry) + sizeof(Origin);
 }  // namespace
 
 SortedRunWriter::SortedRunWriter(std::shared_ptr<SpillFile> file, const Geometry& geometry,
-                                 std::byte* buffer, const std::atomic<bool>& stop)
-    : geometry_(geometry), stop_(stop), buffer_(buffer) {
+                                 std::byte* buffer, Compressor compressor,
+                                 const std::atomic<bool>& stop)
+    : geometry_(geometry), compressor_(compressor), stop_(stop), buffer_(buffer) {
     run_->begin = file->size();
     run_->file = std::move(file);
 }
@@ -50,8 +51,8 @@ void SortedRunWriter::copy(const SortedRun& from, std::uint64_t offset, const Pa
     open_page();
     put_header(header);
     // The body keeps its checksum, so the final reader finds any damage.
-    for (std::size_t done = 0; done < header.body_bytes();) {
-        const auto bytes = std::min(header.body_bytes() - done, geometry_.write_buffer - used_);
+    for (std::size_t done = 0; done < header.stored_bytes();) {
+        const auto bytes = std::min(header.stored_bytes() - done, geometry_.write_buffer - used_);
         iovec part{buffer_ + used_, bytes};
         from.file->read(offset + sizeof header + done, {&part, 1});
         queue(buffer_ + used_, bytes);
@@ -104,7 +105,7 @@ void SortedRunWriter::append(Key key, const RecordSpan& span, std::size_t record
         }
     }
     const auto bytes = span.bytes(records);
-    if (stays && bytes >= shortest_part) {
+    if (stays && !compresses() && bytes >= shortest_part) {
         checksum_buffered();
         body_.add({span.data, bytes});
         queue(span.data, bytes);
@@ -125,11 +126,27 @@ void SortedRunWriter::add_fragment(Key key, ByteView bytes, const ParcelHeader& 
     const auto size = static_cast<std::uint32_t>(bytes.size());
     const auto whole = from.is_fragment() ? from.whole_bytes : size;
     open_page();
-    put_header({.body_checksum = checksum(bytes),
+    Encoding encoding;
+    if (compresses()) {
+        // The header may go to the file before it is known. put_header() then writes it again.
+        encoding = compressor_.compress(bytes, [&](ByteView part) {
+            while (!part.empty()) {
+                const auto some = std::min(part.size(), geometry_.write_buffer - used_);
+                put(part.first(some));
+                part = part.subspan(some);
+                checksum_buffered();
+                if (used_ == geometry_.write_buffer) flush();
+            }
+        });
+    } else {
+        body_.add(bytes);
+        queue(bytes.data(), bytes.size());
+    }
+    put_header({.body_checksum = body_.finish(),
                 .parcel = ParcelHeader::fragment(whole, position_in(key), 0, size, from.tag),
+                .encoding = encoding,
                 .first = key,
                 .last = position_in(key)});
-    queue(bytes.data(), bytes.size());
     flush_if_full();
 }
 
@@ -141,9 +158,11 @@ void SortedRunWriter::close_page() {
     put(std::as_bytes(std::span(offsets_)));
     put(std::as_bytes(std::span(index_)));
     put(std::as_bytes(std::span(origins_)));
+    const auto encoding = compresses() ? compress_page() : Encoding{};
     checksum_buffered();
     put_header({.body_checksum = body_.finish(),
                 .parcel = page_,
+                .encoding = encoding,
                 .first = key_of(index_.front().position, origins_.front()),
                 .last = index_.back().position});
     flush_if_full();
@@ -152,6 +171,16 @@ void SortedRunWriter::close_page() {
     offsets_.clear();
     index_.clear();
     origins_.clear();
+}
+
+/// The whole body is in the buffer, and is compressed where it lies.
+Encoding SortedRunWriter::compress_page() {
+    const ByteView body(buffer_ + summed_, used_ - summed_);
+    used_ = summed_;
+    return compressor_.compress(body, [&](ByteView part) {
+        std::memmove(buffer_ + used_, part.data(), part.size());
+        used_ += part.size();
+    });
 }
 
 void SortedRunWriter::open_page() {
@@ -165,7 +194,12 @@ void SortedRunWriter::open_page() {
 void SortedRunWriter::put_header(PageHeader header) {
     header.floor = std::exchange(floor_, header.last + 1);
     header.own_checksum = header.checksum_at(offset_);
-    std::memcpy(header_, &header, sizeof header);
+    if (offset_ < run_->file->size()) {
+        run_->file->overwrite(offset_, bytes_of(header));
+    } else {
+        std::memcpy(header_, &header, sizeof header);
+    }
+    saved_bytes_ += header.body_bytes() - header.stored_bytes();
 
     if (pages_++ % pages_per_fence_ != 0) return;
     auto& fences = run_->fences;
@@ -208,10 +242,12 @@ void SortedRunWriter::flush_if_full() {
 
 void SortedRunWriter::flush() {
     if (stop_.load()) fail(ErrorCode::aborted, "stopped spilling");
+    const auto start = Clock::now();
     run_->file->append(queued_);
+    write_time_ += Clock::now() - start;
     queued_.clear();
     queued_bytes_ = 0;
-    used_ = 0;
+    used_ = summed_ = 0;
 }
 
 }  // namespace faro::shuffle

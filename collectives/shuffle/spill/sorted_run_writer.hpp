@@ -2,6 +2,7 @@
 #pragma once
 
 #include "collectives/shuffle/spill/sorted_run.hpp"
+#include "lib/base/clock.hpp"
 
 namespace faro::shuffle {
 
@@ -11,7 +12,7 @@ class SortedRunWriter {
 public:
     /// `buffer` has Geometry::write_buffer bytes. Writing throws once `stop` is set.
     SortedRunWriter(std::shared_ptr<SpillFile> file, const Geometry& geometry, std::byte* buffer,
-                    const std::atomic<bool>& stop);
+                    Compressor compressor, const std::atomic<bool>& stop);
     SortedRunWriter(const SortedRunWriter&) = delete;
     SortedRunWriter& operator=(const SortedRunWriter&) = delete;
     ~SortedRunWriter();
@@ -25,11 +26,17 @@ public:
 
     [[nodiscard]] std::shared_ptr<SortedRun> finish();
 
+    /// The bytes that compression has saved, and the time spent in writing.
+    [[nodiscard]] std::uint64_t saved_bytes() const noexcept { return saved_bytes_; }
+    [[nodiscard]] Duration write_time() const noexcept { return write_time_; }
+
 private:
     [[nodiscard]] std::size_t records_that_fit(const RecordSpan& span) const noexcept;
     void append(Key key, const RecordSpan& span, std::size_t records, bool stays);
     void add_fragment(Key key, ByteView bytes, const ParcelHeader& from);
     void close_page();
+    [[nodiscard]] Encoding compress_page();
+    [[nodiscard]] bool compresses() const noexcept { return compressor_.codec() != Codec::none; }
     void open_page();
     void put_header(PageHeader header);
     void put(ByteView bytes);
@@ -40,6 +47,7 @@ private:
 
     std::shared_ptr<SortedRun> run_ = std::make_shared<SortedRun>();
     const Geometry& geometry_;
+    Compressor compressor_;
     const std::atomic<bool>& stop_;
 
     /// Holds the bytes that are copied before writing. Between pages it has room for a whole page.
@@ -61,6 +69,8 @@ private:
     Position floor_ = 0;
     std::size_t pages_ = 0;
     std::size_t pages_per_fence_ = 1;
+    std::uint64_t saved_bytes_ = 0;
+    Duration write_time_{};
 };
 
 }  // namespace faro::shuffle

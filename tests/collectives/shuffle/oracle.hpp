@@ -37,6 +37,7 @@ struct Workload {
     std::size_t records = 0;
     std::function<std::size_t(std::mt19937_64&)> size = [](auto& random) { return random() % 70; };
     std::uint64_t seed = 1;
+    Blob (*contents)(std::size_t size, std::uint64_t seed) = blob;
 
     struct Item {
         std::size_t partition;
@@ -56,7 +57,7 @@ struct Workload {
 
     void insert(Shuffle& shuffle, int source) const {
         for (const auto& item : items_of(source)) {
-            shuffle.insert(item.partition, blob(item.size, item.seed));
+            shuffle.insert(item.partition, contents(item.size, item.seed));
         }
     }
 
@@ -81,7 +82,7 @@ struct Workload {
                     << "a record is missing before, or extra in, partition " << partition;
                 const auto& item = next++->second;
                 ASSERT_EQ(record.source(), item.source) << "partition " << partition;
-                ASSERT_TRUE(holds(record, blob(item.size, item.seed)))
+                ASSERT_TRUE(holds(record, contents(item.size, item.seed)))
                     << "partition " << partition << ", a record of " << item.size << " bytes";
             }
         }

@@ -331,7 +331,7 @@ void expect_bounded(std::size_t limit, std::size_t margin, std::size_t bytes,
         };
         const auto rows = bytes / 2 / record_bytes;
         std::vector<std::uint64_t> words(record_bytes / 8);
-        Shuffle shuffle(comm, {partitions, limit});
+        Shuffle shuffle(comm, ShuffleOptions{partitions, limit});
         for (std::uint64_t row = 0; row < rows; ++row) {
             std::fill(words.begin(), words.end(), comm.rank() * rows + row);
             shuffle.insert(partition_of(row), std::as_bytes(std::span(words)));
@@ -370,7 +370,7 @@ TEST(Spill, MergesWriteEachRecordOnlyAFewTimes) {
             Workload{{64, 128 * KiB}, 500'000, [](auto&) { return 200; }}.run(comm);
         EXPECT_GT(number(shuffle, "spilled_bytes"), 99'000'000U);
         EXPECT_LT(number(shuffle, "disk_written_bytes"), 7 * 100'000'000U);
-        fmt::print("WRITTEN {}\n", number(shuffle, "disk_written_bytes"));
+
         EXPECT_LE(number(shuffle, "peak_bytes"), 128 * KiB);
     });
 }
@@ -391,7 +391,7 @@ TEST_F(LargeShuffle, FourGibibytesPassThroughSixtyFourMebibytes) {
 
 TEST_F(LargeShuffle, OneRecordPassesTwoGibibytes) {
     run_ranks({.deadline = 10min}, [](Communicator& comm) {
-        Shuffle shuffle(comm, {2, 64 * MiB});
+        Shuffle shuffle(comm, ShuffleOptions{2, 64 * MiB});
         const auto record = blob(comm.rank() == 0 ? 2 * GiB + 4099 : 0, 1);
         if (comm.rank() == 0) {
             for (const std::size_t partition : {1, 0}) shuffle.insert(partition, record);
