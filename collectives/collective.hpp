@@ -74,7 +74,7 @@ struct CollectiveTraits {
 };
 
 /// Internal operations are numbered from 128, and the public collectives stay below that.
-inline constexpr Op split_op{128}, shuffle_op{129}, gpu_op{130};
+inline constexpr Op split_op{128}, shuffle_op{129}, gpu_op{130}, report_op{132};
 
 Plan::Divide divide_barrier, divide_broadcast, divide_allgather, divide_allgatherv, divide_alltoall,
     divide_alltoallv, divide_allreduce, divide_reduce, divide_reduce_scatter,
@@ -106,6 +106,7 @@ inline constexpr auto collective_table = std::to_array<CollectiveTraits>({
     {Op::buffered_broadcast, "broadcast", divide_broadcast, choose_broadcast, "values"},
     {split_op, "split", divide_allgather},
     {shuffle_op, "shuffle", divide_allgatherv},
+    {report_op, "the report of a shuffle", divide_allgatherv},
     // The metadata exchange before any call on GPU memory. Its blocks describe that call.
     {gpu_op, "a collective on GPU memory", divide_alltoall},
     {wrong_argument_op, "a collective with a wrong argument", divide_barrier},

@@ -152,9 +152,9 @@ Request CommunicatorState::start(const detail::Arguments& arguments, std::shared
     });
 }
 
-std::vector<std::string> CommunicatorState::swap_blobs(const std::string& mine) {
+std::vector<std::string> CommunicatorState::swap_blobs(const std::string& mine, Op op) {
     std::vector<std::size_t> sizes;
-    const auto memory = run({.collective = shuffle_op, .send = detail::side(mine)}, &sizes);
+    const auto memory = run({.collective = op, .send = detail::side(mine)}, &sizes);
     std::vector<std::string> blobs;
     const auto* next = static_cast<const char*>(memory.get());
     for (const auto size : sizes) blobs.emplace_back(std::exchange(next, next + size), size);

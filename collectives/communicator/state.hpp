@@ -64,8 +64,8 @@ public:
     void run_on_gpu(const detail::MessageArguments& arguments, Stream stream);
     [[nodiscard]] Request start(const detail::MessageArguments& arguments);
 
-    /// An allgatherv for setting up a shuffle.
-    [[nodiscard]] std::vector<std::string> swap_blobs(const std::string& mine);
+    /// An allgatherv for setting up a shuffle, or for its report.
+    [[nodiscard]] std::vector<std::string> swap_blobs(const std::string& mine, Op op = shuffle_op);
 
     /// Makes a communicator of some of this one's ranks.
     [[nodiscard]] std::shared_ptr<CommunicatorState> derive(PendingGroup pending, Members members);

@@ -7,6 +7,7 @@ core_sources += files(
   'key_type.cpp',
   'partitioner.cpp',
   'partitioning.cpp',
+  'planned/batch_sizer.cpp',
   'planned/buffered_table.cpp',
   'planned/hot_keys.cpp',
   'planned/join_shuffle.cpp',

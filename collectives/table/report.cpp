@@ -65,7 +65,7 @@ Figures gather_figures(TableShuffleState& state) {
 
     Figures all;
     for (const auto& blob :
-         producer.group().swap_blobs(Writer().put(mine).put_list(largest).blob())) {
+         producer.group().swap_blobs(Writer().put(mine).put_list(largest).blob(), report_op)) {
         Reader reader(blob);
         const auto& rank = all.ranks.emplace_back(reader.get<RankFigures>());
         all.partitions += rank.partitions;

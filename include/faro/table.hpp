@@ -261,8 +261,8 @@ ShuffleParameters table_parameters(const Communicator& comm, const Options& opti
     return range_shuffle(comm, detail::one_stream(stream), options);
 }
 
-/// Collective. Shuffles both sides of a join, into partitions of even size however skewed the keys
-/// are. Equal keys need not end in one partition. It reads all of `left` before `right`.
+/// Collective. Shuffles both sides of a join, and spreads the rows of keys that are too frequent
+/// for one partition. So equal keys need not meet. It reads all of `left` before `right`.
 [[nodiscard]] inline JoinShuffle join_shuffle(Communicator& comm, const NextStream& left,
                                               const NextStream& right,
                                               const JoinShuffleOptions& options) {

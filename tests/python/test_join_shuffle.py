@@ -135,6 +135,31 @@ def test_a_small_side_is_repeated_where_that_is_exact(how, small):
         assert numbers["shm_bytes"] < 2000
 
 
+def test_a_dictionary_that_many_batches_share_does_not_make_its_side_large():
+    names = pa.array([f"a long name {n}" for n in range(20_000)]).dictionary_encode()
+    left = pa.table({"k": np.arange(20_000), "name": names}).to_batches(100)
+
+    def body(comm):
+        right = pa.table({"k": np.arange(100_000)})
+        return faro.join_shuffle(comm, left, right, "k", partitions=8).right.statistics()
+
+    assert run_threads(1, body)[0]["repeated_rows"] == 0
+
+
+def test_the_side_with_fewer_bytes_of_a_key_is_repeated():
+    left = side([0] * 2000 + [*range(1, 38_000)], "a")
+    right = side([0] * 1800 + [*range(1, 200)], "b").with_columns(text=pl.lit("x" * 1000))
+    pairs, numbers = in_pairs(left, right, on="k", partitions=8)
+    assert numbers["repeated_rows"] == 2000
+    assert max(len(b) for _, b in pairs) < 2 * len(right) / 8
+
+
+def test_a_key_that_is_hot_on_both_sides_draws_a_warning(capfd):
+    rows = pa.table({"k": np.zeros(600_000, int)})
+    run_threads(2, lambda comm: faro.join_shuffle(comm, rows, rows, "k", partitions=8).close())
+    assert capfd.readouterr().err.count("Aggregate one side first") == 1
+
+
 def test_a_rank_may_own_no_partition():
     sides = side(np.arange(6000) % 100, "a"), side(np.arange(50), "b")
     pairs, _ = in_pairs(*sides, on="k", owners=[2, 0, 2, 2], partitions=4)
@@ -148,7 +173,7 @@ def test_a_rank_may_own_no_partition():
         (pa.int8(), pa.uint64()),
         (pa.int64(), pa.float32()),
         (pa.decimal128(30, 20), pa.int32()),
-        (pa.decimal128(9, 2), pa.float64()),
+        (pa.decimal128(9, 0), pa.float64()),
         (pa.date32(), pa.timestamp("ns")),
     ],
 )
@@ -172,6 +197,7 @@ def test_a_hot_key_is_found_in_both_types(one, other):
         (pa.array([1], pa.duration("s")), pa.array([1], pa.timestamp("s")), "duration"),
         ([{"a": 1}], [{"b": 1}], "struct"),
         ([[1]], [["1"]], "list"),
+        ([0.1], [decimal.Decimal("0.1")], "such as 0.1"),
     ],
 )
 def test_keys_that_can_never_meet_are_refused(one, other, words):

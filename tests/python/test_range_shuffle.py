@@ -189,6 +189,24 @@ def test_polars_and_duckdb_agree_with_the_order():
     assert [row for part in ordered for row in part] == nested.order("k").fetchall()
 
 
+def test_filtered_frames_count_with_the_strings_that_they_keep_alive():
+    def frames():
+        for _ in range(4):
+            text = pl.select(k=pl.int_range(50_000).cast(pl.String) + "x" * 100)
+            yield text.filter(pl.int_range(pl.len()) % 1000 == 0)
+
+    def body(comm):
+        return faro.range_shuffle(comm, frames(), "k").statistics()["peak_bytes"]
+
+    assert run_threads(1, body)[0] > 4 * 50_000 * 100
+
+
+def test_a_null_in_an_ordered_dictionary_sorts_as_null():
+    column = pa.DictionaryArray.from_arrays([0, 1, 2], ["b", None, "a"], ordered=True)
+    parts = in_ranges([pa.table({"k": column})], "k", partitions=3, nulls_last=True)
+    assert [part["k"].to_pylist() for part in parts] == [["b"], ["a"], [None]]
+
+
 def test_no_rows_anywhere():
     schema = pa.schema([("k", pa.string()), ("v", pa.int8())])
     assert [part.schema for part in in_ranges([None, None], "k", schema=schema)] == [schema] * 2

@@ -30,6 +30,15 @@ def test_the_report_has_every_rank_and_the_largest_partitions():
     assert len(str(report).splitlines()) == 10
 
 
+def test_a_report_on_one_rank_alone_is_named_in_the_error():
+    def body(comm):
+        result = faro.shuffle_table(comm, None, "k")
+        with pytest.raises(faro.Mismatch, match="the report of a shuffle"):
+            result.report() if comm.rank == 0 else faro.shuffle_table(comm, None, "k")
+
+    run_threads(2, body)
+
+
 def test_sizes_of_very_many_partitions():
     places = np.random.default_rng(0).integers(0, 70_000, 100_000)
 

@@ -1,6 +1,7 @@
 #include "collectives/table/planned/buffered_table.hpp"
 
 #include "collectives/table/planned/steps.hpp"
+#include "lib/base/units.hpp"
 
 #include <algorithm>
 
@@ -10,46 +11,8 @@ namespace {
 /// About what faro and the stream's library keep for each array of a batch.
 constexpr std::uint64_t node_overhead = 512;
 
-/// About the size of the buffers that some `rows` of an array use. It reads no value, except for
-/// the lengths of string views.
-std::uint64_t bytes_of_rows(const Type& type, const View* view, Rows rows) {
-    if (view->absent || rows.count == 0) return 0;
-    rows.base += view->offset;
-    auto bytes = rows.count * type.width + (view->validity != nullptr ? rows.count / 8 : 0);
-    const auto offset_at = [&](std::uint64_t slot) {
-        return load_number(view->first, type.width, slot);
-    };
-    const auto spanned = [&](std::uint64_t size) {
-        const auto begin = offset_at(rows.base);
-        const auto end = offset_at(rows.base + rows.count);
-        if (begin > end || end > size) throw Malformed(type);
-        return Rows{begin, end - begin};
-    };
-    switch (type.layout) {
-        case ArrayLayout::boolean: return bytes + rows.count / 8;
-        case ArrayLayout::binary: return bytes + spanned(view->string_bytes).count;
-        case ArrayLayout::view:
-            // The slices of one array all list all of its blocks.
-            if (view->blocks.empty()) return bytes;
-            rows.each([&](auto, auto slot) {
-                const auto length = load<StringView>(view->first, slot).length;
-                bytes += length > StringView::longest_inline ? length : 0;
-            });
-            return bytes;
-        case ArrayLayout::list:
-            return bytes + bytes_of_rows(type.children[0], view + 1, spanned(view[1].length));
-        case ArrayLayout::fixed_list:
-            return bytes_of_rows(type.children[0], view + 1,
-                                 {rows.base * type.width, rows.count * type.width});
-        default: break;
-    }
-    for (const auto& child : type.children) {
-        const Rows all{0, view[child.at].length};
-        bytes += bytes_of_rows(child, view + child.at,
-                               type.layout == ArrayLayout::structure ? rows : all);
-    }
-    return bytes;
-}
+/// A small batch is often a slice of a larger one, which it keeps alive.
+constexpr std::uint64_t least_counted = MiB;
 
 bool same_formats(const Type& one, const Type& other) {
     return one.format == other.format && one.is_ordered() == other.is_ordered() &&
@@ -106,16 +69,18 @@ void BufferedTable::read(SendContext& context, ArrowArrayStream& stream) {
             sender.announce(*batch);
             continue;
         }
-        const auto bytes = bytes_of_rows(schema, batch->views.data(), {0, batch->rows()});
-        local_ += {batch->rows(), bytes};
+        const auto bytes = sizer_.measure(schema, batch->views.data());
+        local_ += {batch->rows(), bytes.used};
         std::optional<Block> counted;
         if (!copying_ && (!held.batches.empty() || can_hold(schema)))
-            counted = producer().account()->try_count(bytes + schema.nodes * node_overhead);
+            counted = producer().account()->try_count(
+                std::max(bytes.kept + schema.nodes * node_overhead, least_counted));
         copying_ = !counted;
         if (counted) {
             sender.announce(*batch);
             held.batches.push_back({std::move(batch), std::move(*counted)});
         } else {
+            sizer_.forget_buffers();
             sender.send(std::move(batch));
         }
     }

@@ -1,6 +1,7 @@
 // Keeping a table on the rank that has it, until the ranks have planned its partitions.
 #pragma once
 
+#include "collectives/table/planned/batch_sizer.hpp"
 #include "collectives/table/planned/key_encoder.hpp"
 #include "collectives/table/state.hpp"
 
@@ -24,6 +25,7 @@ public:
     void fill(const NextStream& next);
 
     [[nodiscard]] const Producer& producer() const noexcept { return buffer_->producer(); }
+    [[nodiscard]] Communicator& comm() const noexcept { return comm_; }
     [[noreturn]] void refuse(const std::string& reason) const { buffer_->refuse(reason); }
 
     // The rest needs fill() first.
@@ -33,6 +35,10 @@ public:
     [[nodiscard]] KeyType key_type(const std::string& name) const;
     /// Of all ranks together.
     [[nodiscard]] const Size& total() const noexcept { return total_; }
+    /// About the size of so many rows.
+    [[nodiscard]] std::uint64_t bytes_of(std::uint64_t rows) const noexcept {
+        return rows == 0 ? 0 : rows * std::max<std::uint64_t>(total_.bytes / total_.rows, 1);
+    }
     [[nodiscard]] std::uint64_t local_rows() const noexcept { return local_.rows; }
     /// The number of this rank's first row, if the rows of all ranks are numbered in rank order.
     [[nodiscard]] std::uint64_t first_row() const noexcept { return first_row_; }
@@ -62,6 +68,7 @@ private:
     Communicator& comm_;
     const detail::ShuffleParameters& options_;
     std::shared_ptr<TableShuffleState> buffer_;
+    BatchSizer sizer_;
     std::deque<HeldStream> held_;
     /// Once one batch was copied, all later ones are, so that the rows keep their order.
     bool copying_ = false;

@@ -48,7 +48,7 @@ Sides<Placement> place_key(Join how, const KeyFacts& key, std::size_t partitions
     // Every partition then has a right row, which is all that a left row needs.
     if (filters && key.rows[1] >= partitions && !key.maybe_nan) return {spread, spread};
 
-    const std::size_t more = key.rows[0] >= key.rows[1] ? 0 : 1;
+    const std::size_t more = key.bytes[0] >= key.bytes[1] ? 0 : 1;
     const std::size_t fewer = 1 - more;
     const bool always_matched = !filters && !key.null && key.rows[more] >= partitions;
     if (key.rows[fewer] > 0 && is_preserved(how, fewer) && !always_matched) return {hashed, hashed};
@@ -120,12 +120,8 @@ void HotKeys::find_rows(const KeyEncoder& encoder, const View* batch, Use use) {
 }
 
 void HotKeys::count_rows(std::size_t side) {
-    struct Count {
-        std::uint64_t rows;
-        std::uint64_t null;
-    };
     auto& table = *tables_[side];
-    const auto blobs = gather_blobs(table.producer(), [&](Writer& blob) {
+    std::ignore = gather_blobs(table.producer(), [&](Writer&) {
         table.scan(comparisons_[side], [&](const KeyEncoder& encoder, const View* batch) {
             find_rows(encoder, batch, [&](std::uint64_t index, HotKey& key) {
                 if (key.facts.rows[side]++ > 0) return;
@@ -133,24 +129,23 @@ void HotKeys::count_rows(std::size_t side) {
                 key.facts.null = encoder.encode(batch, batch->offset + index, name);
             });
         });
-        for (const auto& name : names_) {
-            auto& facts = keys_[name].facts;
-            blob.put(Count{std::exchange(facts.rows[side], 0), facts.null ? 1U : 0U});
-        }
     });
-    for (int rank = 0; rank < std::ssize(blobs); ++rank) {
-        Reader reader(blobs[rank]);
+    // For each key: its rows, and whether it is null.
+    std::vector<std::uint64_t> counts;
+    for (const auto& name : names_) {
+        const auto& facts = keys_[name].facts;
+        counts.insert(counts.end(), {facts.rows[side], facts.null ? 1U : 0U});
+    }
+    auto before = counts;
+    table.comm().exscan(counts, before, Reduce::sum);
+    table.comm().allreduce(counts, Reduce::sum);
+    for (std::size_t index = 0; index < names_.size(); ++index) {
+        auto& [prefix, facts, placement, next] = keys_[names_[index]];
+        facts.rows[side] = counts[2 * index];
+        facts.bytes[side] = table.bytes_of(facts.rows[side]);
+        facts.null = counts[2 * index + 1] > 0;
         // Keys start at different partitions, so that their remainders do not add up.
-        std::uint64_t start = 0;
-        for (const auto& name : names_) {
-            auto& [prefix, facts, placement, next] = keys_[name];
-            if (rank == table.producer().rank())
-                next[side] =
-                    (start++ * partitions_ / names_.size() + facts.rows[side]) % partitions_;
-            const auto count = reader.get<Count>();
-            facts.rows[side] += count.rows;
-            facts.null |= count.null != 0;
-        }
+        next[side] = (index * partitions_ / names_.size() + before[2 * index]) % partitions_;
     }
 }
 
@@ -162,13 +157,12 @@ void HotKeys::choose(Join how) {
         facts.maybe_nan = facts.null && reals;
         placement = place_key(how, facts, partitions_);
         bool hot = false;
-        std::uint64_t repeated = 0;
+        bool cheap = true;
         for (const std::size_t side : {0, 1}) {
-            if (placement[side] == Placement::repeated) repeated = facts.rows[side];
-            hot |= placement[side] == Placement::spread &&
-                   has_share(facts.rows[side], tables_[side]->total().rows, partitions_, hot_share);
+            hot |= has_share(facts.rows[side], tables_[side]->total().rows, partitions_, hot_share);
+            if (placement[side] == Placement::repeated && facts.rows[side] > 1)
+                cheap = facts.bytes[side] <= facts.bytes[1 - side] / partitions_;
         }
-        const bool cheap = repeated <= 1 || repeated * partitions_ <= std::ranges::max(facts.rows);
         if (placement[0] == Placement::hashed || (!hot && !cheap)) keys_.erase(name);
     }
 }

@@ -27,13 +27,14 @@ enum class Placement : std::uint8_t {
 
 struct KeyFacts {
     Sides<std::uint64_t> rows{};
+    Sides<std::uint64_t> bytes{};
     /// Some part of the key is null, so the engine decides whether its rows match.
     bool null = false;
     /// The rows may mix null and NaN, so some of them may match while others do not.
     bool maybe_nan = false;
 };
 
-/// A placement that keeps the join exact, and spreads the side with more rows where it can.
+/// A placement that keeps the join exact, and spreads the side with more bytes where it can.
 [[nodiscard]] Sides<Placement> place_key(Join how, const KeyFacts& key,
                                          std::size_t partitions) noexcept;
 

@@ -2,6 +2,7 @@
 #include "collectives/communicator/state.hpp"
 #include "collectives/table/planned/hot_keys.hpp"
 #include "collectives/table/planned/steps.hpp"
+#include "lib/base/units.hpp"
 
 #include <algorithm>
 
@@ -16,6 +17,11 @@ constexpr std::array join_names{"inner", "left", "right", "outer", "semi", "anti
 
 std::size_t partitions_of(const Producer& producer, int rank) noexcept {
     return producer.map().positions_of(rank).size() - Producer::hidden_partitions;
+}
+
+/// Engines round a decimal to match it with a float, but faro places rows by exact values.
+bool compares_fractions(const KeyType& reals, const KeyType& decimals) noexcept {
+    return reals.kind == KeyType::Kind::real && decimals.exponent < 0;
 }
 
 /// Throws for keys that can never be equal. A side with no rows may have guessed its types.
@@ -33,13 +39,15 @@ Sides<Comparison> compare_keys(Sides<BufferedTable*> tables,
         const auto left = type_of(left_has_rows ? 0 : 1, key);
         const auto right = type_of(right_has_rows ? 1 : 0, key);
         const auto common = KeyType::common(left, right);
-        if (!common) {
+        if (!common || compares_fractions(left, right) || compares_fractions(right, left)) {
             throw tables[0]->producer().with_context(
                 {ErrorCode::mismatch,
-                 fmt::format("the left key {:?} is {}, but the right key {:?} is {}, so no rows "
-                             "could match; convert one of them",
-                             left.field->name, left.field->describe(), right.field->name,
-                             right.field->describe())});
+                 fmt::format(
+                     "the left key {:?} is {}, but the right key {:?} is {}, so {}; "
+                     "convert one of them",
+                     left.field->name, left.field->describe(), right.field->name,
+                     right.field->describe(),
+                     common ? "values such as 0.1 would not match" : "no rows could match")});
         }
         for (const std::size_t side : {0, 1})
             comparisons[side].columns.push_back({sides[side].by[key], *common});
@@ -58,6 +66,20 @@ std::optional<std::size_t> choose_small_side(Sides<BufferedTable*> tables, Join 
         }
     }
     return std::nullopt;
+}
+
+/// Keys that are hot on both sides make every partition large, so no single one stands out.
+void warn_of_repeats(Sides<BufferedTable*> tables, std::size_t side, std::uint64_t rows,
+                     const Partitioning& rule) {
+    constexpr std::uint64_t least_bytes = 4 * MiB;
+    const auto& producer = tables[side]->producer();
+    const auto bytes = tables[side]->bytes_of(rows);
+    const auto mean = (tables[0]->total().bytes + tables[1]->total().bytes) / rule.partitions;
+    if (producer.rank() > 0 || bytes < std::max(2 * mean, least_bytes)) return;
+    producer.group().channel().runtime().log().warn(
+        "in the shuffle of {}, every partition gets the same {} rows, of about {}: some keys are "
+        "frequent on both sides, so the join will be very large. Aggregate one side first",
+        rule.description, rows, format_bytes(bytes));
 }
 
 /// Equal runs of rows, in the order of the partitions' owners. So if the ranks have equal numbers
@@ -195,6 +217,7 @@ JoinShuffle detail::join_shuffle(Communicator& comm, const NextStream& next_left
         const auto repeated = hot             ? hot->repeated_rows(side)
                               : small == side ? table.total().rows
                                               : 0;
+        warn_of_repeats(tables, side, repeated, rule);
         if (repeated > 0) repeat_own_rows(comm, sides[side], *result);
         result->set_statistic("hot_keys", hot ? hot->count() : 0);
         result->set_statistic("repeated_rows", repeated);

@@ -164,7 +164,8 @@ KeyEncoder::Value KeyEncoder::find(const Field& field, const View* parent, std::
         if (view->absent || !view->valid(slot)) return {};
         if (type->layout == ArrayLayout::dictionary) {
             row = view->index_at(*type, slot);
-            if (field.by_position) return {type, view, row};
+            if (field.by_position && !view[1].absent && view[1].valid(view[1].offset + row))
+                return {type, view, row};
         } else if (type->layout == ArrayLayout::run_end) {
             row = view->run_at(*type, slot, 0);
         } else {

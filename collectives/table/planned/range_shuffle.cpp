@@ -12,7 +12,7 @@ using namespace table;
 /// With this many sampled rows for each partition, its size varies by 4.4%. So one that is 25%
 /// above the mean is more than five standard deviations away.
 constexpr std::uint64_t samples_per_partition = 512;
-constexpr std::uint64_t fewest_samples = 16384;
+constexpr std::uint64_t fewest_samples = 2048;
 
 constexpr auto block_rows = KeyEncoder::block_rows;
 
@@ -20,7 +20,6 @@ constexpr auto block_rows = KeyEncoder::block_rows;
 /// that are not above it.
 class Boundaries {
 public:
-    /// `sample` must outlive this.
     Boundaries(const Sample& sample, std::size_t partitions, bool keep_ties) {
         // With fewer rows than partitions, the last partitions stay empty.
         const auto entries = sample.entries();
@@ -31,7 +30,10 @@ public:
             for (std::size_t next = 1; next < partitions; ++next)
                 all_.push_back(entries[next * entries.size() / partitions]);
         }
-        for (const auto& boundary : all_) prefixes_.push_back(boundary.prefix);
+        for (auto& boundary : all_) {
+            boundary.key = keys_.emplace_back(boundary.key);
+            prefixes_.push_back(boundary.prefix);
+        }
         prefixes_.resize(std::bit_ceil(all_.size() + 1), UINT64_MAX);
     }
 
@@ -86,6 +88,7 @@ private:
     }
 
     std::vector<Sample::Entry> all_;
+    std::deque<std::string> keys_;
     /// Filled up to a power of two, with at least one that is not a boundary.
     std::vector<std::uint64_t> prefixes_;
 };
@@ -129,9 +132,8 @@ TableShuffle detail::range_shuffle(Communicator& comm, const NextStream& next,
         comparison.columns.push_back({options.by[key], table.key_type(options.by[key]),
                                       flag_of(descending, key), flag_of(nulls_last, key)});
     }
-    const Sample sample(table, comparison,
-                        std::max(samples_per_partition * options.partitions, fewest_samples));
-    const Boundaries boundaries(sample, options.partitions, keep_ties);
+    const auto samples = std::max(samples_per_partition * options.partitions, fewest_samples);
+    const Boundaries boundaries(Sample(table, comparison, samples), options.partitions, keep_ties);
 
     Partitioning rule{.partitions = options.partitions, .description = description};
     if (keep_ties)

@@ -124,7 +124,7 @@ def join_shuffle(
     schema: tuple[ArrowSchema | None, ArrowSchema | None] | None = None,
     progress: bool | int = False,
 ) -> JoinShuffle:
-    """Makes pairs of partitions of even size, however skewed the keys are.
+    """Makes pairs of partitions, and spreads the rows of keys that are too frequent for one.
 
     Collective. Join each pair by `how`: together they are the whole join. Equal keys need not end
     in one partition. The arguments that are not described here are those of `shuffle_table`.
@@ -186,8 +186,7 @@ def _kind_of_join(how: str) -> int:
 def _sending(comm: Communicator, data: object, progress: bool | int) -> Iterator[_core.RowCounter]:
     sent = _core.RowCounter()
     shown = comm.rank == 0 and progress
-    with (
-        heeding_interrupts(comm.rank),
-        progress_bar(lambda: {"sent_rows": sent.rows()}, data, shown),
-    ):
+    bar = progress_bar(lambda: {"sent_rows": sent.rows()}, data, shown)
+    with contextlib.ExitStack() as stack, heeding_interrupts(comm.rank):
+        together(comm, lambda: stack.enter_context(bar))
         yield sent

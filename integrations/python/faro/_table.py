@@ -66,7 +66,10 @@ class Report:
 
 
 class Partition(Table):
-    """One of this rank's partitions: rows by source rank, then in the order of its input."""
+    """One of this rank's partitions: rows by source rank, then in the order of its input.
+
+    The rows that `join_shuffle` repeats come last.
+    """
 
     def __init__(self, shuffle: _core.TableShuffle, number: int) -> None:
         self._shuffle = shuffle
