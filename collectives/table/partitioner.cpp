@@ -113,7 +113,7 @@ struct Partitioner::Chunk {
     std::span<ColumnBytes> bytes;
     /// Where its next column goes.
     std::span<std::byte*> next;
-    /// For each node of the columns that are not flat.
+    /// For each node that has a place in `extents_at_`.
     std::span<Extent> extents;
 
     /// The numbers of the pieces that a pass is for.
@@ -130,6 +130,9 @@ Partitioner::Partitioner(const Producer& producer, const Type& schema, std::size
       sizes_(sizes) {
     for (const auto& column : schema.children)
         extents_at_.push_back(extents_at_.back() + (is_flat(column) ? 0 : column.nodes));
+    const auto room = std::max<std::size_t>(producer.largest_parcel(), most_uncounted) / 4;
+    if (partitioning.partitions * extents_at_.back() * sizeof(Extent) > room)
+        std::ranges::fill(extents_at_, 0);
 }
 
 std::uint64_t Partitioner::send_some(const View* batch, std::uint64_t first, const Assign& assign,
@@ -222,6 +225,7 @@ void Partitioner::pass(const Chunk& chunk, std::span<const std::uint32_t> pieces
                     call(some[index], column, &outputs_[index * column.nodes]);
                 }
             };
+            if (writing && !is_flat(column) && !keeps_extents()) append_column(chunk, column, some);
             if (writing) each(visit);
             if (writing || !is_flat(column)) {
                 append_column(chunk, column, some);
@@ -300,6 +304,7 @@ std::uint64_t Partitioner::measure(Chunk& chunk) {
         chunk.bytes[piece].add(column, out);
         if (is_flat(column)) return;
         overflowed |= !column.children.empty() && !fits(column, out);
+        if (!keeps_extents()) return;
         auto* const extents = extents_of(chunk, piece, column);
         for (std::size_t node = 0; node < column.nodes; ++node) extents[node] = out[node].extent;
     });
@@ -336,7 +341,7 @@ void Partitioner::write(Chunk& chunk, std::span<const shuffle::FillTarget> targe
         if (is_flat(column)) {
             out->extent = {.rows = groups[piece].rows,
                            .nullable = chunk.batch[column.at].validity != nullptr};
-        } else {
+        } else if (keeps_extents()) {
             const auto* const extents = extents_of(chunk, piece, column);
             for (std::size_t node = 0; node < column.nodes; ++node)
                 out[node].extent = extents[node];

@@ -36,6 +36,7 @@ private:
                Copy copy);
     void append_column(const Chunk& chunk, const Type& column,
                        std::span<const std::uint32_t> pieces);
+    [[nodiscard]] bool keeps_extents() const noexcept { return extents_at_.back() > 0; }
     [[nodiscard]] Extent* extents_of(const Chunk& chunk, std::size_t piece,
                                      const Type& column) const noexcept;
     void stage(Chunk& chunk, std::uint64_t bytes);
@@ -46,7 +47,8 @@ private:
     const Type& schema_;
     std::size_t type_number_;
     /// For each column, and then the end: its place among the Extents that are kept for a piece.
-    /// Flat columns need none, which lets a chunk of a wide table have many rows.
+    /// Flat columns need none. If the others would leave a chunk little room for rows, all are 0,
+    /// and each column is measured again as it is written.
     std::vector<std::size_t> extents_at_;
     const Partitioning& partitioning_;
     SentSizes& sizes_;

@@ -101,11 +101,12 @@ struct NumberConversion::Integer {
     /// Returns the remainder.
     std::uint64_t divide(std::uint64_t divisor) noexcept {
         __uint128_t rest = 0;
-        for (auto word = words.rbegin(); word != words.rend(); ++word) {
-            rest = rest << 64 | *word;
+        for (auto place = words.size(); place-- > 0;) {
+            auto& word = words[place];
+            rest = rest << 64 | word;
             if (rest == 0) continue;
-            *word = static_cast<std::uint64_t>(rest / divisor);
-            rest -= static_cast<__uint128_t>(*word) * divisor;
+            word = static_cast<std::uint64_t>(rest / divisor);
+            rest -= static_cast<__uint128_t>(word) * divisor;
         }
         return static_cast<std::uint64_t>(rest);
     }

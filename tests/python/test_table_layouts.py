@@ -142,13 +142,17 @@ def test_joined_batches_do_not_overflow_32_bit_offsets():
     assert pc.list_value_length(got["list"]).to_pylist() == [1 << 30] * 5
 
 
-@pytest.mark.parametrize(("batch_rows", "nulls"), [(40_000, 0), (40_000, 0.1), (200, 0.1)])
-def test_a_wide_table_in_many_partitions_does_not_swell(batch_rows, nulls):
+@pytest.mark.parametrize(
+    ("batch_rows", "nulls", "type"),
+    [(20_000, 0, pa.int8()), (200, 0.1, pa.int8()), (4000, 0.1, pa.string())],
+)
+def test_a_wide_table_in_many_partitions_does_not_swell(batch_rows, nulls, type):
     rng = np.random.default_rng(7)
-    rows = min(40_000, 10 * batch_rows)
+    rows = max(2000, batch_rows)
     values = rng.integers(-128, 128, (500, rows), np.int8)
     columns = {
-        f"c{n}": pa.array(row, mask=rng.random(rows) < nulls) for n, row in enumerate(values)
+        f"c{n}": pa.array(row, mask=rng.random(rows) < nulls).cast(type)
+        for n, row in enumerate(values)
     }
     table = pa.table({"p": rng.integers(0, 1000, rows, np.int16), **columns})
 
