@@ -29,8 +29,11 @@ from faro.dask._worker import Rank
 # Runs of one shuffle that may fail while no worker leaves. Dask itself counts the deaths.
 _ATTEMPTS = 3
 
-# Milliseconds between looks for paused workers. Dask has no hook for them.
-_WATCH_PERIOD = 250
+# Seconds between looks for paused workers, for which Dask has no hook.
+_WATCH_PERIOD = 0.25
+
+# Seconds that the scheduler is given to hear of a death that faro saw first.
+_NEWS = 1.0
 
 _log = logging.getLogger("distributed.faro")
 
@@ -103,7 +106,7 @@ class Coordinator(SchedulerPlugin):  # type: ignore[misc]
         self._installs: dict[str, asyncio.Task[str | None]] = {}
         for handler in (self.prepare, self.place, self.failed, self.allgather, self.joined):
             scheduler.handlers[f"faro_{handler.__name__}"] = handler
-        scheduler.periodic_callbacks["faro"] = PeriodicCallback(self._watch, _WATCH_PERIOD)
+        scheduler.periodic_callbacks["faro"] = PeriodicCallback(self._watch, _WATCH_PERIOD * 1000)
         scheduler.periodic_callbacks["faro"].start()
 
     async def prepare(self, allow_unencrypted: bool) -> dict[str, Any]:
@@ -116,7 +119,10 @@ class Coordinator(SchedulerPlugin):  # type: ignore[misc]
             # Workers that could not join are not asked again for every query.
             if group is None or group.workers != workers or (group.error and group.joined):
                 group = self._new_group(workers)
-            await group.settled.wait()
+            if not group.settled.is_set():
+                await group.settled.wait()
+                # The cause may be a death that the scheduler has yet to hear of.
+                await asyncio.sleep(_NEWS if group.error else 0)
             if self._present() == workers:
                 return {"workers": workers, "refusal": group.error}
 
@@ -229,7 +235,7 @@ class Coordinator(SchedulerPlugin):  # type: ignore[misc]
             if not isinstance(reply := replies[address], OSError):
                 break
             # The worker is busy or dead. If it is dead, `remove_worker` cancels this.
-            await asyncio.sleep(_WATCH_PERIOD / 1000)
+            await asyncio.sleep(_NEWS)
         if isinstance(reply, dict) and reply["status"] == "OK":
             return None
         error = reply if isinstance(reply, BaseException) else clean_exception(**reply)[1]

@@ -274,7 +274,7 @@ def _settings(worker: Worker, workers: Sequence[str]) -> dict[str, Any]:
     if (whole := worker.memory_manager.memory_limit) and not os.environ.get("FARO_MEMORY_LIMIT"):
         # A rank writes into the memory of the others on its host, and Dask counts those pages
         # against both. So the share must hold all their limits.
-        here = [get_address_host(one) for one in workers].count(get_address_host(worker.address))
+        here = list(map(get_address_host, workers)).count(get_address_host(worker.address))
         share = int(whole * _SHARE)
         settings["memory_limit"] = max(share // here, min(share, _SMALL_LIMIT))
     return settings
