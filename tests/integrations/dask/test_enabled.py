@@ -73,7 +73,7 @@ QUERIES = {
     "merge, merge": lambda a, b: a.merge(b, on="k").merge(b, left_on="f", right_on="age"),
     "sort_values": lambda a, b: a.sort_values(["f", "row"], ascending=False),
     "sort strings": lambda a, b: a.dropna().sort_values("s", ignore_index=True),
-    "set_index": lambda a, b: a.set_index("t"),
+    "set_index": lambda a, b: a.set_index("t").partitions[1:],
     "set_index of a series": lambda a, b: a.set_index(a["row"] % 7, npartitions=3),
     "shuffle": lambda a, b: a.shuffle(["c", "f"], npartitions=7, ignore_index=True),
     "shuffle on the index": lambda a, b: a.shuffle(on_index=True),
@@ -197,10 +197,9 @@ def test_workers_that_cannot_join_use_dasks_own_method(client, cluster, enabled)
         forget_group()
 
 
-@pytest.mark.parametrize("way", ["variable", "file"])
-def test_a_program_need_not_import_faro(client, cluster, tmp_path, way):
+def test_a_program_need_not_import_faro(client, cluster):
     program = f"""
-        import asyncio, json, sys, warnings
+        import asyncio, json, warnings
         import dask.dataframe as dd, distributed, pandas as pd
 
         frame = dd.from_pandas(pd.DataFrame({{"k": range(100)}}), 4)
@@ -216,15 +215,16 @@ def test_a_program_need_not_import_faro(client, cluster, tmp_path, way):
         told = [str(one.message) for one in caught if "faro" in str(one.message)]
         print(json.dumps([alone, told, asyncio.run(main())]))
     """
-    (tmp_path / "faro.yaml").write_text("faro:\n  enabled: true\n")
-    setting = {"DASK_FARO__ENABLED": "true"} if way == "variable" else {"DASK_CONFIG": tmp_path}
-    outcome = run_command(python(program), env={**os.environ, **setting})
+    outcome = run_command(python(program), env={**os.environ, "DASK_FARO__ENABLED": "true"})
     assert outcome.returncode == 0, outcome.stderr
     warning = "faro.enabled is set, but Dask's own shuffle is used: there is no distributed.Client"
     assert json.loads(outcome.stdout) == [[100, 100], [warning], [100, True]]
 
 
-def test_other_programs_do_not_import_faro():
+def test_a_file_can_set_the_key_and_other_programs_are_left_alone(tmp_path):
     program = "import dask, sys; print([m for m in sys.modules if 'faro' in m], sys.meta_path)"
-    printed = run_command(python(program)).stdout
-    assert printed.startswith("['faro_dask']") and "_AfterDataFrame" not in printed
+    for setting in ("false", "true"):
+        (tmp_path / "faro.yaml").write_text(f"faro: {{enabled: {setting}}}")
+        printed = run_command(python(program), env={**os.environ, "DASK_CONFIG": tmp_path}).stdout
+        assert printed.startswith("['faro_dask']")
+        assert ("_AfterDataFrame" in printed) == (setting == "true")
