@@ -319,7 +319,7 @@ Block Account::make_block(std::size_t bytes, Use use, Pinning pinning) {
         // Pageable memory is slower, but works.
         pinning = Pinning::none;
     }
-    if (!pages) pages = allocate(bytes);
+    if (!pages) pages = budget.heap_->allocate_to_fill(bytes);
 
     auto* const data = pages.get();
     block.memory_ = {

@@ -6,6 +6,21 @@
 #include <algorithm>
 
 namespace faro {
+namespace {
+
+constexpr auto huge_page = Segment::huge_page_bytes;
+
+std::size_t block_bytes(std::size_t wanted) {
+    constexpr auto step = Heap::alignment;
+    return std::max(step, (wanted + step - 1) / step * step);
+}
+
+/// Not in the first region, so that a small heap holds no more than its blocks.
+bool may_share_huge_pages(std::uint64_t offset) {
+    return offset >= Segment::first_region_bytes;
+}
+
+}  // namespace
 
 Heap::Heap(std::size_t largest)
     : largest_(std::min(largest, Segment::region_start(Segment::region_count - 1))) {}
@@ -15,12 +30,21 @@ std::shared_ptr<std::byte> Heap::allocate(std::size_t bytes) {
         fail(ErrorCode::out_of_resources, "cannot allocate {}: this process may use {} of memory",
              format_bytes(bytes), format_bytes(largest_));
     }
-    bytes = std::max(alignment, (bytes + alignment - 1) / alignment * alignment);
+    bytes = block_bytes(bytes);
     const auto offset = take(bytes);
     return {segment_->at(offset, bytes), [heap = shared_from_this(), offset, bytes](std::byte*) {
                 // A forked child shares these pages with its parent, who still uses them.
                 if (!heap->fork_guard_.forked()) heap->give_back(offset, bytes);
             }};
+}
+
+std::shared_ptr<std::byte> Heap::allocate_to_fill(std::size_t bytes) {
+    auto block = allocate(bytes);
+    const auto offset = offset_of(block.get());
+    auto end = offset + block_bytes(bytes);
+    if (!may_share_huge_pages(offset) || !is_free_to_region_end(end)) end -= end % huge_page;
+    if (end > offset) segment_->make_huge_pages(offset, end - offset);
+    return block;
 }
 
 void Heap::trim() {
@@ -56,9 +80,18 @@ std::uint64_t Heap::take(std::size_t bytes) {
     return offset;
 }
 
+bool Heap::is_free_to_region_end(std::uint64_t offset) {
+    const std::lock_guard lock(mutex_);
+    const auto gap = gap_at_.find(offset);
+    return gap != gap_at_.end() &&
+           offset + gap->second == Segment::region_start(Segment::region_of(offset) + 1);
+}
+
 void Heap::give_back(std::uint64_t offset, std::size_t bytes) {
     if (abandoning_) return;
     segment_->discard(offset, bytes);
+    const auto huge_start = offset / huge_page * huge_page;
+    const auto huge_end = (offset + bytes + huge_page - 1) / huge_page * huge_page;
     const std::lock_guard lock(mutex_);
     const auto region = Segment::region_of(offset);
     if (const auto after = gap_at_.find(offset + bytes);
@@ -73,6 +106,13 @@ void Heap::give_back(std::uint64_t offset, std::size_t bytes) {
             offset = start;
             bytes += room;
         }
+    }
+    if (may_share_huge_pages(offset)) {
+        // The free parts of the block's huge pages: what no block has used yet, and what Linux
+        // could not give back earlier, because a page that a network card has pinned cannot be
+        // split.
+        const auto start = std::max(offset, huge_start);
+        segment_->discard(start, std::min(offset + bytes, huge_end) - start);
     }
     try {
         add_gap(offset, bytes);

@@ -23,6 +23,11 @@ public:
     /// pages go back to the system: to reuse warm pages, keep the block.
     [[nodiscard]] std::shared_ptr<std::byte> allocate(std::size_t bytes);
 
+    /// Like allocate(), for a block that will be filled soon. It gets huge pages where they pay.
+    /// The last may reach past the block, for the next blocks to use. So each region but the first
+    /// can hold up to one huge page more than its blocks.
+    [[nodiscard]] std::shared_ptr<std::byte> allocate_to_fill(std::size_t bytes);
+
     /// Also gives back the pages that freed blocks shared with each other.
     void trim();
 
@@ -38,6 +43,7 @@ public:
 
 private:
     std::uint64_t take(std::size_t bytes);
+    [[nodiscard]] bool is_free_to_region_end(std::uint64_t offset);
     void give_back(std::uint64_t offset, std::size_t bytes);
     void add_gap(std::uint64_t offset, std::size_t bytes);
     void remove_gap(std::uint64_t offset, std::size_t bytes);

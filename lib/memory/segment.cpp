@@ -12,14 +12,32 @@
 #include <unistd.h>
 
 #include <bit>
+#include <fstream>
 #include <limits>
 #include <vector>
 
 namespace faro {
 namespace {
 
+// Of Linux 5.14 and 6.1, so older headers lack them. Unlike MADV_HUGEPAGE, MADV_COLLAPSE works on
+// shared memory with the default settings.
+constexpr int madv_populate_write = 23;
+constexpr int madv_collapse = 25;
+
+/// Each MADV_COLLAPSE may wait for other cores, so it gets several pages. Shorter steps notice
+/// sooner that the other size has become cheaper.
+constexpr std::size_t collapse_step = 8 * MiB;
+
+/// Of small pages, the owner makes only enough to time them. Peers that wait for room would stand
+/// still while it made the rest: a first shuffle of 1 GiB then took 1.4 s rather than 1.0.
+constexpr std::size_t small_page_sample = 256 * KiB;
+
 constexpr std::size_t region_bytes(std::size_t region) {
     return Segment::first_region_bytes << region;
+}
+
+constexpr std::uint64_t round_up(std::uint64_t bytes, std::uint64_t step) {
+    return (bytes + step - 1) / step * step;
 }
 
 /// The policy goes with the file, so it holds for the peers' mappings too.
@@ -30,6 +48,42 @@ bool prefer(int numa_node, void* base, std::size_t bytes) {
     // The kernel reads one bit fewer than it is told.
     return syscall(SYS_mbind, base, bytes, MPOL_PREFERRED, nodes.data(),
                    nodes.size() * word_bits + 1, 0) == 0;
+}
+
+/// Not if the administrator has turned them off, or if they have another size, as on some Arm
+/// hosts.
+bool huge_pages_are_on() noexcept try {
+    static const bool on = [] {
+        std::size_t bytes = 0;
+        std::ifstream("/sys/kernel/mm/transparent_hugepage/hpage_pmd_size") >> bytes;
+        std::string modes;
+        std::getline(std::ifstream("/sys/kernel/mm/transparent_hugepage/enabled"), modes);
+        return bytes == Segment::huge_page_bytes && modes.find("[never]") == std::string::npos;
+    }();
+    return on;
+} catch (const std::bad_alloc&) {
+    return false;
+}
+
+/// Maps part of a file at a multiple of the huge page size, without which no huge page is mapped
+/// whole. Linux aligns shared memory by itself only under a setting that is off by default.
+void* map_aligned(int file, std::uint64_t offset, std::size_t bytes) noexcept {
+    constexpr auto slack = Segment::huge_page_bytes;
+    auto* const room = static_cast<std::byte*>(mmap(
+        nullptr, bytes + slack, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+    if (room == MAP_FAILED) return MAP_FAILED;
+    const auto lead = -reinterpret_cast<std::uintptr_t>(room) % slack;
+    void* base = mmap(room + lead, bytes, PROT_READ | PROT_WRITE,
+                      MAP_SHARED | MAP_NORESERVE | MAP_FIXED, file, static_cast<off_t>(offset));
+    if (base == MAP_FAILED) {
+        const int number = errno;
+        munmap(room, bytes + slack);
+        errno = number;
+        return MAP_FAILED;
+    }
+    if (lead > 0) munmap(room, lead);
+    munmap(room + lead + bytes, slack - lead);
+    return base;
 }
 
 }  // namespace
@@ -104,14 +158,51 @@ void Segment::prefer_node(int numa_node) noexcept {
     }
 }
 
+void Segment::make_huge_pages(std::uint64_t offset, std::size_t bytes) noexcept {
+    if (!huge_pages_are_on()) return;
+    const auto end = round_up(offset + bytes, huge_page_bytes);
+    for (auto next = round_up(offset, huge_page_bytes); next < end;) {
+        std::unique_lock lock(choosing_);
+        const auto start = Clock::now();
+        const bool small = small_pages_.takes_alternative(start);
+        const bool is_trial = small != small_pages_.prefers_alternative();
+        lock.unlock();
+        const auto step = std::min(end - next, is_trial ? huge_page_bytes : collapse_step);
+        // Linux needs one small page in each huge page that it is to make.
+        for (auto page = next; !small && page < next + step; page += huge_page_bytes) {
+            if (fallocate(file_.get(), 0, static_cast<off_t>(page), 1) != 0) return;
+        }
+        const auto timed = small ? small_page_sample : step;
+        madvise(own_address(next), timed, small ? madv_populate_write : madv_collapse);
+        next += step;
+        lock.lock();
+        small_pages_.record(small, timed, start, Clock::now());
+    }
+}
+
+void Segment::leave_resident_set(std::byte* data, std::size_t bytes,
+                                 std::uint64_t kept) const noexcept {
+    // Ranks that are threads of one process share the owner's mapping.
+    if (!of_peer_) return;
+    const auto offset = locate(data, bytes);
+    if (!offset || *offset + bytes <= kept) return;
+    // A huge page is mapped whole, and a fault maps small pages around the one that it is for.
+    const auto lead = reinterpret_cast<std::uintptr_t>(data) % huge_page_bytes;
+    madvise(data - lead, round_up(lead + bytes, huge_page_bytes), MADV_DONTNEED);
+}
+
 void Segment::discard(std::uint64_t offset, std::size_t bytes) noexcept {
     static const auto page = static_cast<std::uint64_t>(sysconf(_SC_PAGESIZE));
-    const auto first = (offset + page - 1) / page * page;
+    const auto first = round_up(offset, page);
     const auto end = (offset + bytes) / page * page;
     if (first >= end) return;
     // Not fallocate, which the registration caches of UCX and MPI would not see.
+    madvise(own_address(first), end - first, MADV_REMOVE);
+}
+
+std::byte* Segment::own_address(std::uint64_t offset) const noexcept {
     const auto region = region_of(offset);
-    madvise(regions_[region].load() + (first - region_start(region)), end - first, MADV_REMOVE);
+    return regions_[region].load() + (offset - region_start(region));
 }
 
 std::byte* Segment::map(std::size_t region) {
@@ -120,9 +211,7 @@ std::byte* Segment::map(std::size_t region) {
     if (file_bytes() < region_start(region + 1)) {
         fail(ErrorCode::mismatch, "a peer named a place past the end of its shared memory");
     }
-    void* base =
-        mmap(nullptr, region_bytes(region), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE,
-             file_.get(), static_cast<off_t>(region_start(region)));
+    void* base = map_aligned(file_.get(), region_start(region), region_bytes(region));
     if (base == MAP_FAILED) {
         const int number = errno;
         fail_system(fmt::format("map {} of shared memory", format_bytes(region_bytes(region))),

@@ -3,15 +3,29 @@
 
 #include <faro/error.hpp>
 
+#include <fcntl.h>
 #include <gtest/gtest.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <fstream>
 #include <random>
 
 namespace faro {
 namespace {
+
+/// A line of /proc/self/smaps_rollup or /proc/self/status, in bytes.
+std::size_t process_bytes(const std::string& file, const std::string& name) {
+    std::ifstream lines("/proc/self/" + file);
+    std::size_t kibibytes = 0;
+    for (std::string word; lines >> word;) {
+        if (word == name + ":") lines >> kibibytes;
+    }
+    return kibibytes * KiB;
+}
 
 class HeapTest : public testing::Test {
 protected:
@@ -63,6 +77,102 @@ TEST_F(HeapTest, FreedPagesGoBackUnlessAbandoned) {
     blocks.push_back(std::move(block));
     heap->abandon(std::move(blocks));
     EXPECT_EQ(peer.at(offset, MiB)[MiB / 2], std::byte{2});
+}
+
+TEST_F(HeapTest, BlocksToFillKeepTheirBytesAndHoldLittleMore) {
+    std::mt19937 random(2);
+    std::vector<std::pair<std::shared_ptr<std::byte>, std::size_t>> blocks(100);
+    std::size_t held = 0;
+    for (std::size_t step = 0; step < 400; ++step) {
+        const auto index = step < blocks.size() ? step : random() % blocks.size();
+        const auto mark = static_cast<std::byte>(1 + index);
+        auto& [memory, bytes] = blocks[index];
+        ASSERT_EQ(std::count(memory.get(), memory.get() + bytes, mark), bytes) << step;
+        memory.reset();
+        held -= bytes;
+        bytes = 64 * KiB * (1 + random() % (step % 4 == 0 ? 80 : 8));
+        memory = heap->allocate_to_fill(bytes);
+        std::fill_n(memory.get(), bytes, mark);
+        held += bytes;
+        // The blocks fit in three regions. At first they are all in the first.
+        ASSERT_LE(resident_bytes(), held + (step < 10 ? 0 : 4 * MiB)) << step;
+    }
+    blocks.clear();
+    EXPECT_EQ(resident_bytes(), 0);
+}
+
+class HugePages : public HeapTest {
+protected:
+    void SetUp() override {
+        std::string modes;
+        std::getline(std::ifstream("/sys/kernel/mm/transparent_hugepage/enabled"), modes);
+        constexpr int collapse = 25;
+        const auto probe = heap->allocate(4 * MiB);
+        std::fill_n(probe.get(), 4 * MiB, std::byte{1});
+        if (modes.find("[never]") != std::string::npos ||
+            madvise(probe.get(), 4 * MiB, collapse) != 0 || mapped_huge() == 0) {
+            GTEST_SKIP() << "this system gives shared memory no huge pages of 2 MiB";
+        }
+    }
+
+    [[nodiscard]] static std::size_t mapped_huge() {
+        return process_bytes("smaps_rollup", "ShmemPmdMapped");
+    }
+};
+
+// Timing decides how many of a block's pages are huge, but a heap tries at least two.
+TEST_F(HugePages, BackLargeBlocksForTheOwnerAndForPeers) {
+    auto block = heap->allocate_to_fill(17 * MiB);
+    EXPECT_LE(resident_bytes(), 16 * MiB);
+    const auto own = mapped_huge();
+    EXPECT_GE(own, 4 * MiB);
+    std::fill_n(peer.at(heap->offset_of(block.get()), 17 * MiB), 17 * MiB, std::byte{3});
+    EXPECT_EQ(mapped_huge(), 2 * own);
+    EXPECT_EQ(std::count(block.get(), block.get() + 17 * MiB, std::byte{3}), 17 * MiB);
+}
+
+TEST_F(HugePages, AreSharedBySmallBlocksAndGoBackThoughOneWasPinned) {
+    const auto first_region = heap->allocate(Segment::first_region_bytes);
+    std::vector<std::shared_ptr<std::byte>> before;
+    while (mapped_huge() == 0) {
+        ASSERT_LT(before.size(), 50U);
+        before.push_back(heap->allocate_to_fill(300 * KiB));
+    }
+    auto pinned = heap->allocate_to_fill(300 * KiB);
+
+    // A pipe holds on to a page as a network card does.
+    std::array<int, 2> ends{};
+    ASSERT_EQ(pipe(ends.data()), 0);
+    const iovec byte{pinned.get(), 1};
+    ASSERT_EQ(vmsplice(ends[1], &byte, 1, 0), 1);
+    before.clear();
+    for (const int end : ends) close(end);
+    pinned.reset();
+    EXPECT_EQ(resident_bytes(), 0);
+}
+
+TEST_F(HugePages, AreNotNeededWhenTheSystemRefusesThem) {
+    ASSERT_EQ(prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0), 0);
+    auto block = heap->allocate_to_fill(8 * MiB);
+    std::fill_n(block.get(), 8 * MiB, std::byte{4});
+    EXPECT_EQ(mapped_huge(), 0);
+    block.reset();
+    EXPECT_EQ(resident_bytes(), 0);
+    prctl(PR_SET_THP_DISABLE, 0, 0, 0, 0);
+}
+
+TEST_F(HeapTest, APeerKeepsOnlyTheFirstBytesInItsResidentSet) {
+    const auto block = heap->allocate_to_fill(24 * MiB);
+    const auto before = process_bytes("smaps_rollup", "Rss");
+    for (std::size_t offset = 0; offset < 24 * MiB; offset += 96 * KiB) {
+        auto* const part = peer.at(offset, 96 * KiB);
+        std::fill_n(part, 96 * KiB, std::byte{5});
+        peer.leave_resident_set(part, 96 * KiB, 7 * MiB);
+    }
+    const auto grown = process_bytes("smaps_rollup", "Rss") - before;
+    EXPECT_GE(grown, 5 * MiB);
+    EXPECT_LE(grown, 7 * MiB);
+    EXPECT_EQ(std::count(block.get(), block.get() + 24 * MiB, std::byte{5}), 24 * MiB);
 }
 
 TEST_F(HeapTest, ServesABlockPastFourGibibytes) {
