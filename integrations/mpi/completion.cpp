@@ -15,10 +15,15 @@ using Other = OtherFunction;
 /// The MPI_Request_get_status functions are the MPI_Test functions that retire no request.
 enum class Retires : bool { no, yes };
 
+/// Null unless the handle is that of a collective which the drop-in keeps track of.
+CollectiveRequest* request_at(const MPI_Request* handle) {
+    if (!CollectiveRequest::any() || handle == nullptr) return nullptr;
+    return CollectiveRequest::find(*handle);
+}
+
 /// Null unless faro carries the request.
 CollectiveRequest* ours_at(const MPI_Request* handle) {
-    auto* request =
-        CollectiveRequest::any() && handle != nullptr ? CollectiveRequest::find(*handle) : nullptr;
+    auto* request = request_at(handle);
     return request != nullptr && request->is_on_faro() ? request : nullptr;
 }
 
@@ -265,8 +270,7 @@ int wait_some(int count, MPI_Request* handles, int* ended, int* indices, MPI_Sta
 }
 
 CollectiveRequest* persistent_at(const MPI_Request* handle) {
-    auto* request =
-        CollectiveRequest::any() && handle != nullptr ? CollectiveRequest::find(*handle) : nullptr;
+    auto* request = request_at(handle);
     return request != nullptr && request->is_persistent() ? request : nullptr;
 }
 
