@@ -25,6 +25,7 @@ dropin_module_sources = files(
 
 # One MPI of each family that has its own binary interface. The chosen MPI comes first.
 mpi_families = {}
+unserved = []
 if mpi_c_dep.found() and not get_option('wheel')
   candidates = [mpi_c_dep]
   foreach package : ['ompi-c', 'mpich']
@@ -40,6 +41,14 @@ if mpi_c_dep.found() and not get_option('wheel')
         mpi_families += {family: mpi}
       endif
     endforeach
+    if mpi_families == {} and unserved == []
+      unserved = ['not @0@, which is of neither family'.format(candidate.name())]
+      warning(
+        'The MPI drop-in cannot serve @0@: its mpi.h defines neither OPEN_MPI nor MPICH,'.format(candidate.name()),
+        'and faro knows only those two binary interfaces. The rest of faro works with this MPI.',
+      )
+    endif
   endforeach
 endif
-summary('MPI drop-in for', mpi_families.keys(), list_sep: ', ', section: 'Optional features')
+served = mpi_families.keys() + unserved
+summary('MPI drop-in for', served == [] ? false : served, list_sep: ', ', bool_yn: true, section: 'Optional features')
