@@ -2,6 +2,9 @@
 #include "lib/memory/copy.hpp"
 
 #include <faro/error.hpp>
+#include <faro/shuffle.hpp>
+
+#include "tests/support/ranks.hpp"
 
 #include <fcntl.h>
 #include <gtest/gtest.h>
@@ -173,6 +176,27 @@ TEST_F(HeapTest, APeerKeepsOnlyTheFirstBytesInItsResidentSet) {
     EXPECT_GE(grown, 5 * MiB);
     EXPECT_LE(grown, 7 * MiB);
     EXPECT_EQ(std::count(block.get(), block.get() + 24 * MiB, std::byte{5}), 24 * MiB);
+}
+
+TEST(ResidentSet, OfASenderDoesNotGrowWithWhatItsPeersHold) {
+    test::run_ranks({.size = 3}, [](Communicator& comm) {
+        const std::vector<std::byte> record(MiB, std::byte{6});
+        const auto before = process_bytes("status", "RssShmem");
+        Shuffle shuffle(comm, {.partitions = 3, .memory_limit = 256 * MiB});
+        for (int index = 0; comm.rank() == 0 && index < 320; ++index) {
+            shuffle.insert(1 + index % 2, record);
+        }
+        shuffle.finish();
+        if (comm.rank() == 0) {
+            EXPECT_LE(process_bytes("status", "RssShmem"), before + 136 * MiB);
+            return;
+        }
+        int intact = 0;
+        for (const Record& got : shuffle.read(comm.rank())) {
+            intact += std::memcmp(got.data().data(), record.data(), MiB) == 0 ? 1 : 0;
+        }
+        EXPECT_EQ(intact, 160);
+    });
 }
 
 TEST_F(HeapTest, ServesABlockPastFourGibibytes) {

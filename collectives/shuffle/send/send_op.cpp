@@ -16,15 +16,20 @@ constexpr std::size_t copy_step = 4 * MiB;
 /// has room grants it within tens of microseconds.
 constexpr Duration longest_grant_wait = 1ms;
 
+/// How much of its peers' memory a rank keeps in its resident set, in all. Under a small limit the
+/// same pages are written again and again, and mapping them each time would cost a tenth more.
+constexpr std::uint64_t most_peer_bytes_mapped = 128 * MiB;
+
 /// Maps pages that are about to be written with one call, rather than with a fault for each. Linux
 /// before 5.14 refuses, and then takes the faults.
 void map_pages(std::byte* data, std::size_t bytes) noexcept {
     static const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
     if (bytes < 16 * page) return;
     const auto lead = reinterpret_cast<std::uintptr_t>(data) % page;
-    // MADV_POPULATE_WRITE, which older headers lack.
-    constexpr int populate_write = 23;
-    madvise(data - lead, lead + bytes, populate_write);
+    // MADV_POPULATE_READ, which older headers lack. It maps shared memory for writing too, and
+    // takes 16 existing pages at a time where MADV_POPULATE_WRITE takes one.
+    constexpr int populate_read = 22;
+    madvise(data - lead, lead + bytes, populate_read);
 }
 
 }  // namespace
@@ -188,6 +193,10 @@ bool SendOp::step(PeerSend& send) {
         notify(ShuffleMessage::Step::filled_wants_receipt, parcel);
     } else {
         notify(ShuffleMessage::Step::filled, parcel);
+        if (send.segment) {
+            send.segment->leave_resident_set(send.target, bytes,
+                                             most_peer_bytes_mapped / (channel_.size() - 1));
+        }
     }
     send.done = true;
     return true;
