@@ -11,7 +11,8 @@ namespace faro::table {
 
 using namespace arrow;
 
-/// Rows are placed by the hash of `by`, by `partition_column`, by `copies`, or else by a Route.
+/// Rows are placed by the hash of `by`, by `partition_column`, by `copies`, or else by a
+/// PartitionFn.
 struct Partitioning {
     /// For a TableShuffle.
     [[nodiscard]] static Partitioning by_columns(const detail::ShuffleParameters& options);
@@ -34,7 +35,7 @@ using Assign = std::function<void(std::uint64_t first, std::span<std::uint32_t> 
 
 /// Gives the partitions of all rows of a slice. It is called once for each of a stream's slices, in
 /// order.
-using Route = std::function<void(const View* slice, std::span<std::uint32_t> partitions)>;
+using PartitionFn = std::function<void(const View* slice, std::span<std::uint32_t> partitions)>;
 
 /// Throws unless the schema has exactly one column of this name.
 [[nodiscard]] const Type& find_column(const Type& schema, const std::string& name);

@@ -11,7 +11,7 @@ constexpr std::uint64_t longest_slice = std::uint64_t{1} << 20;
 
 }  // namespace
 
-StreamSender::StreamSender(SendContext& context, const Type& schema, Route route)
+StreamSender::StreamSender(SendContext& context, const Type& schema, PartitionFn route)
     : context_(context), schema_(schema), route_(std::move(route)), seen_(schema) {
     forget_values(seen_);
     context.schemas.poll();

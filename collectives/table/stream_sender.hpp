@@ -30,7 +30,7 @@ class StreamSender {
 public:
     /// `context` and `schema` must outlive this. With a `route`, the partitioning's columns are not
     /// used.
-    StreamSender(SendContext& context, const Type& schema, Route route = {});
+    StreamSender(SendContext& context, const Type& schema, PartitionFn route = {});
 
     /// Counts the batch towards the result's schema, but sends no row of it.
     void announce(const Batch& batch);
@@ -47,7 +47,7 @@ private:
 
     SendContext& context_;
     const Type& schema_;
-    Route route_;
+    PartitionFn route_;
     /// `schema_`, with the values that the batches have had so far.
     Type seen_;
 

@@ -120,7 +120,7 @@ void BufferedTable::scan(const Comparison& comparison,
 }
 
 std::shared_ptr<TableShuffleState> BufferedTable::send(
-    Partitioning rule, const std::function<Route(const Type&)>& route) {
+    Partitioning rule, const std::function<PartitionFn(const Type&)>& route) {
     auto result =
         std::make_shared<TableShuffleState>(comm_, options_, std::move(rule), producer().account());
     const auto send_batch = [&](StreamSender& sender, std::unique_ptr<Batch> batch) {

@@ -48,9 +48,9 @@ public:
               const std::function<void(const KeyEncoder&, const View* batch)>& visit);
 
     /// Collective, and only once. Shuffles the rows, and returns that shuffle, finished. `route`
-    /// gives the Route for a stream with rows, or an empty one to use `rule.by`.
+    /// gives the PartitionFn for a stream with rows, or an empty one to use `rule.by`.
     [[nodiscard]] std::shared_ptr<TableShuffleState> send(
-        Partitioning rule, const std::function<Route(const Type& schema)>& route);
+        Partitioning rule, const std::function<PartitionFn(const Type& schema)>& route);
 
 private:
     struct HeldBatch {

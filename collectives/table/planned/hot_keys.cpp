@@ -175,7 +175,7 @@ std::uint64_t HotKeys::repeated_rows(std::size_t side) const noexcept {
     return rows;
 }
 
-Route HotKeys::route(std::size_t side, const Type& schema, const Partitioning& rule) {
+PartitionFn HotKeys::route(std::size_t side, const Type& schema, const Partitioning& rule) {
     if (keys_.empty()) return {};
     return [this, side, hasher = KeyHasher(schema, rule),
             encoder = KeyEncoder(schema, comparisons_[side])](auto slice, auto partitions) {

@@ -50,7 +50,7 @@ public:
     [[nodiscard]] std::uint64_t repeated_rows(std::size_t side) const noexcept;
 
     /// For a stream of this side. Repeated rows go to Producer::own_partition().
-    [[nodiscard]] Route route(std::size_t side, const Type& schema, const Partitioning& rule);
+    [[nodiscard]] PartitionFn route(std::size_t side, const Type& schema, const Partitioning& rule);
 
 private:
     struct HotKey {

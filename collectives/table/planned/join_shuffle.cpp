@@ -207,7 +207,7 @@ JoinShuffle detail::join_shuffle(Communicator& comm, const NextStream& next_left
                 "its frequent keys cannot be spread in this kind of join. If they are "
                 "null, join the other rows and add these afterwards"};
         EvenRuns runs(table, partitions);
-        const auto result = table.send(rule, [&](const Type& schema) -> table::Route {
+        const auto result = table.send(rule, [&](const Type& schema) -> table::PartitionFn {
             if (hot) return hot->route(side, schema, rule);
             if (small != side) return [&](auto, auto placed) { runs.place(placed); };
             return [&](auto, auto placed) {

@@ -139,7 +139,7 @@ TableShuffle detail::range_shuffle(Communicator& comm, const NextStream& next,
     if (keep_ties)
         rule.skew_advice = "one key has most of its rows. Leave out keep_ties, or add a key";
     auto row = table.first_row();
-    return TableShuffleState::publish(table.send(rule, [&](const Type& schema) -> Route {
+    return TableShuffleState::publish(table.send(rule, [&](const Type& schema) -> PartitionFn {
         return [&, encoder = KeyEncoder(schema, comparison)](auto slice, auto partitions) {
             boundaries.place(encoder, slice, std::exchange(row, row + slice->length), partitions);
         };
