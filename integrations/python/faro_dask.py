@@ -4,7 +4,6 @@ Dask has one entry point that it loads in every program, `dask.sizeof`. This mod
 package so that loading it costs nothing, and it does nothing unless `faro.enabled` is set by then.
 """
 
-import importlib
 import importlib.machinery
 import sys
 import warnings
@@ -36,7 +35,8 @@ class _AfterDataFrame:
         def exec_module(module: ModuleType) -> None:
             execute(module)
             try:
-                importlib.import_module("faro.dask")
+                # import_module could raise a deadlock error if another thread imports it too.
+                import faro.dask  # noqa: F401
             except ImportError as error:
                 message = f"faro.enabled is set, but Dask's own shuffle is used: {error}"
                 warnings.warn(message, stacklevel=1)

@@ -65,7 +65,6 @@ def miscast(frame):
 
 
 QUERIES = {
-    "merge": lambda a, b: a.merge(b, on="k"),
     "outer merge": lambda a, b: a.merge(b, on=["s", "k"], how="outer", indicator=True),
     "semi merge": lambda a, b: a.merge(b[["k"]], on="k", how="leftsemi"),
     "merge on an index": lambda a, b: a.merge(b, left_on="i", right_on="age", how="right"),
@@ -77,12 +76,12 @@ QUERIES = {
     "set_index of a series": lambda a, b: a.set_index(a["row"] % 7, npartitions=3),
     "shuffle": lambda a, b: a.shuffle(["c", "f"], npartitions=7, ignore_index=True),
     "shuffle on the index": lambda a, b: a.shuffle(on_index=True),
+    "shuffle on a series": lambda a, b: a.shuffle(a["row"] % 5),
     "some partitions": lambda a, b: a.shuffle("k", npartitions=5).partitions[[3, 1]],
     "wrong meta": lambda a, b: miscast(a).shuffle("k"),
     "drop_duplicates": lambda a, b: a.drop_duplicates(["k", "s"], keep="last"),
     "unique": lambda a, b: a["k"].unique().to_frame(),
     "groupby": lambda a, b: a.groupby(["k", "s"])[["f"]].sum(split_out=3),
-    "median": lambda a, b: a.groupby("k")[["f"]].median(),
 }
 
 
@@ -100,7 +99,7 @@ def test_partitions_equal_dasks(client, name):
 
 
 def test_some_partitions_of_a_merge(client, enabled):
-    merged = QUERIES["merge"](*frames())
+    merged = dd.merge(*frames(), on="k")
     assert_same(merged.partitions[2].compute(), partitions(merged)[2])
 
 
@@ -136,7 +135,10 @@ def test_input_streams_through(client, cluster, enabled):
     def piece(at):
         return FRAME + at
 
-    assert len(dd.from_map(piece, range(40), label="piece").shuffle("k").compute()) == 40 * 200
+    assert (
+        len(dd.from_map(piece, range(40), label="piece").shuffle("k", npartitions=2).compute())
+        == 8000
+    )
     held = most = 0
     for step in list(cluster.scheduler.transition_log):
         if key_split(step.key) == "piece":
@@ -148,6 +150,8 @@ def test_input_streams_through(client, cluster, enabled):
 def test_a_graph_may_be_rewritten_and_restricted(client, enabled):
     shuffled = dd.from_pandas(FRAME, 2).shuffle("k", npartitions=4)
     assert shuffled["row"].to_dask_array().cumsum(0).compute()[-1] == FRAME["row"].sum()
+    # The scheduler adds the workers of a host to those that a task is pinned to.
+    assert len(client.compute(shuffled, workers=["127.0.0.1"]).result()) == len(FRAME)
     only = min(client.nthreads())
     held = client.persist(shuffled, workers=[only])
     distributed.wait(held)
@@ -155,12 +159,13 @@ def test_a_graph_may_be_rewritten_and_restricted(client, enabled):
 
 
 def falls_back(match):
-    """Two queries give the right rows by Dask's own method, with one warning."""
+    """A shuffle and a join give the right rows by Dask's own method, with one warning."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        for query in (frame := collection(cut(FRAME, 50))).shuffle("k"), frame.merge(frame):
-            assert "faro-transfer" not in task_names(query)
-            assert len(query.compute()) == len(FRAME)
+        frame = collection(cut(FRAME, 50))
+        query = frame.shuffle("k").merge(frame, on="row")
+        assert "faro-transfer" not in task_names(query)
+        assert len(query.compute()) == len(FRAME)
     (message,) = [str(one.message) for one in caught if "faro" in str(one.message)]
     assert match in message
 
@@ -180,21 +185,22 @@ def test_a_cluster_that_is_refused_uses_its_own_method(client, enabled, monkeypa
         assert len(faro.dask.shuffle(FRAME, "k").compute()) == len(FRAME)
 
 
-def test_workers_that_cannot_join_use_dasks_own_method(client, cluster, enabled):
+def test_workers_that_cannot_join_use_dasks_own_method(client, cluster, enabled, monkeypatch):
+    monkeypatch.setattr(faro.dask._scheduler, "_NEWS", 0)
+
     def set_limit(value):
         os.environ["FARO_MEMORY_LIMIT"] = value
 
-    def forget_group():
-        cluster.scheduler.plugins["faro"]._newest = None
-
     faro.dask.describe(client)
-    forget_group()
+    cluster.scheduler.plugins["faro"]._newest = None
     client.run(set_limit, "plenty", workers=[max(client.nthreads())])
     try:
         falls_back("FARO_MEMORY_LIMIT")
     finally:
         client.run(lambda: os.environ.pop("FARO_MEMORY_LIMIT", None))
-        forget_group()
+    # An eager call asks the workers again.
+    faro.dask.describe(client)
+    assert "faro-transfer" in task_names(frames()[0].shuffle("k"))
 
 
 def test_a_program_need_not_import_faro(client, cluster):

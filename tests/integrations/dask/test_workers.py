@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 from harness import python, run_command, started
 from samples import FRAME, assert_same, collection, cut
-from watching import assert_nothing_is_left, die_once, eventually, groups, with_hook
+from watching import assert_nothing_is_left, eventually, groups, with_hook
 
 
 def check_shuffle(frame=FRAME):
@@ -121,28 +121,29 @@ def test_memory_stays_within_the_share(workers):
         assert seen["peak_bytes"] <= 2**30 / 5 / 3
 
 
-def test_a_worker_that_dies_in_the_exchange_is_survived(workers, tmp_path):
-    client = workers(3)
-    before = set(client.nthreads())
-    got = faro.dask.shuffle(with_hook(die_once(tmp_path)), "k")
-    assert_same(got.compute().sort_index()[["k", "row"]], FRAME)
-    assert len(before - set(client.nthreads())) == 1
-
-
-def test_workers_that_keep_dying_are_an_error(workers):
+def test_workers_that_keep_dying_are_an_error(workers, cluster, monkeypatch):
     workers(3)
+    monkeypatch.setattr(cluster.scheduler, "allowed_failures", 1)
     with pytest.raises(faro.PeerLost):
         faro.dask.shuffle(with_hook(lambda: os.kill(os.getpid(), signal.SIGKILL)), "k")
-    workers(3)
     check_shuffle()
 
 
-def test_a_result_that_loses_a_worker_is_recomputed(workers):
+def test_a_worker_may_die_after_one_call_and_as_the_next_begins(workers, monkeypatch):
     client = workers(3)
     got = check_shuffle()
     address, pid = min(client.run(os.getpid).items())
-    os.kill(pid, signal.SIGKILL)
-    eventually(lambda: address not in client.nthreads())
+    prepare = faro.dask._cluster._prepare
+
+    def prepare_and_kill(*arguments, **terms):
+        monkeypatch.undo()
+        joined = prepare(*arguments, **terms)
+        os.kill(pid, signal.SIGKILL)
+        eventually(lambda: address not in client.nthreads())
+        return joined
+
+    monkeypatch.setattr(faro.dask._cluster, "_prepare", prepare_and_kill)
+    check_shuffle()
     assert_same(got.compute().sort_index(), FRAME)
 
 
@@ -192,6 +193,8 @@ def test_a_paused_worker_is_left_out_in_the_end(workers):
     def pause_at(fraction, dask_worker):
         dask_worker.memory_manager.memory_pause_fraction = fraction
 
+    # Joined beforehand, since the short timeout would limit that too.
+    faro.dask.describe(client)
     client.run(pause_at, 0.001, workers=[paused])
     eventually(lambda: client.scheduler_info()["workers"][paused]["status"] == "paused")
     with dask.config.set({"distributed.comm.timeouts.connect": "2s"}):

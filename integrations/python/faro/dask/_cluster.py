@@ -26,16 +26,18 @@ def refusal(client: Any, options: Options) -> str | None:
         workers = list(client.scheduler_info(n_workers=-1).get("workers", ()))
         return None if options.allow_unencrypted else _scheduler.encryption_refusal(workers)
     try:
-        return _prepare(client, options)[1]
+        return _prepare(client, options, retry=False)[1]
     except Exception as error:
         # The scheduler may lack faro, or block the handlers that plugins need.
         return summary(error)
 
 
-def _prepare(client: Any, options: Options) -> tuple[list[str], str | None]:
+def _prepare(client: Any, options: Options, retry: bool) -> tuple[list[str], str | None]:
     async def prepare() -> Any:
         await _scheduler.install(client.scheduler)
-        return await client.scheduler.faro_prepare(allow_unencrypted=options.allow_unencrypted)
+        return await client.scheduler.faro_prepare(
+            allow_unencrypted=options.allow_unencrypted, retry=retry
+        )
 
     try:
         reply = client.sync(prepare, callback_timeout=options.timeout)
@@ -83,21 +85,33 @@ class Cluster:
 
     def _on_workers(self, function: Any) -> dict[str, Any]:
         """Joins the workers, and runs out of band, beside whatever tasks they are busy with."""
+        while True:
+            while not self._any_running():
+                time.sleep(_POLL)
+            workers, reason = _prepare(self._client, self._options, retry=True)
+            if reason:
+                raise Unsupported(reason)
+            if (answers := self._client.sync(self._answers, function, workers)) is not None:
+                return dict(sorted(answers.items()))
+
+    async def _answers(self, function: Any, workers: list[str]) -> Any:
+        """None if a worker leaves first. Dask would try to reach it until the timeout."""
         timeout = self._options.timeout
-        while not self._any_running():
-            time.sleep(_POLL)
-        workers, reason = _prepare(self._client, self._options)
-        if reason:
-            raise Unsupported(reason)
+        end = time.monotonic() + timeout
         # The scheduler deals with a worker that is dead, unless the answers are needed.
         on_error = "ignore" if function is _answer else "raise"
+        asked = asyncio.create_task(self._client.run(function, workers=workers, on_error=on_error))
         try:
-            answers = self._client.run(
-                function, workers=workers, on_error=on_error, callback_timeout=timeout
-            )
-        except asyncio.TimeoutError:
-            raise Timeout(f"one of {workers} gave no answer in {timeout:g} s") from None
-        return dict(sorted(answers.items()))
+            while True:
+                await asyncio.wait([asked], timeout=_POLL)
+                if asked.done():
+                    return asked.result()
+                if not set(workers) <= set(await self._client.nthreads()):
+                    return None
+                if time.monotonic() > end:
+                    raise Timeout(f"one of {workers} gave no answer in {timeout:g} s")
+        finally:
+            asked.cancel()
 
     def _any_running(self) -> bool:
         """Raises if for long no worker has been able to run a task."""

@@ -162,7 +162,7 @@ class Shuffled:
         self._pickles.finish()
         records = self._pickles.read(self._count + self._rank)
         everyone = dict(item for one in records for item in pickle.loads(one.data).items())
-        self._kept = set({origin // self._size: origin for origin in everyone}.values())
+        self._kept = set({origin // self._size: origin for origin in sorted(everyone)}.values())
         if len(self._kept) < self._sources:
             raise Aborted("some input partitions went to an earlier run of the shuffle")
         self._unions = {

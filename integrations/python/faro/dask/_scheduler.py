@@ -75,7 +75,7 @@ class _Run:
     # The worker of each partition.
     owners: list[str]
     # The tasks that were pinned, with the restrictions that they had.
-    pinned: dict[Key, tuple[set[str] | None, bool]] = field(default_factory=dict)
+    pinned: dict[Key, tuple[Any, Any, bool]] = field(default_factory=dict)
     # Since when each owner has taken no tasks.
     stalled: dict[str, float] = field(default_factory=dict)
 
@@ -109,15 +109,17 @@ class Coordinator(SchedulerPlugin):  # type: ignore[misc]
         scheduler.periodic_callbacks["faro"] = PeriodicCallback(self._watch, _WATCH_PERIOD * 1000)
         scheduler.periodic_callbacks["faro"].start()
 
-    async def prepare(self, allow_unencrypted: bool) -> dict[str, Any]:
-        """Joins the present workers. Gives them in rank order, and why they cannot use faro."""
+    async def prepare(self, allow_unencrypted: bool, retry: bool = False) -> dict[str, Any]:
+        """Joins the present workers. Gives them in rank order, and why they cannot use faro.
+
+        Workers that could not join are asked again only with `retry`, and not for every query.
+        """
         while True:
             workers, refusal = await self._members(allow_unencrypted)
             if refusal or not workers:
                 return {"workers": workers, "refusal": refusal}
             group = self._newest
-            # Workers that could not join are not asked again for every query.
-            if group is None or group.workers != workers or (group.error and group.joined):
+            if not group or group.workers != workers or (group.error and (retry or group.joined)):
                 group = self._new_group(workers)
             if not group.settled.is_set():
                 await group.settled.wait()
@@ -274,17 +276,17 @@ class Coordinator(SchedulerPlugin):  # type: ignore[misc]
         candidates = sorted(set(candidates) - stalled or candidates)
         number = next(self._numbers)
         owners = owners_of(spec.job.partitions, candidates, number)
-        self.runs[barrier] = _Run(number, group, spec, owners)
         ranks = {address: rank for rank, address in enumerate(workers)}
         terms = {"run": number, "spec": dumps(spec), "owners": [ranks[one] for one in owners]}
+        self.runs[barrier] = _Run(number, group, spec, owners)
         self._order(group, "open", barrier=barrier, **terms)
 
     def _close(self, barrier: Key) -> None:
         if (run := self.runs.pop(barrier, None)) is None:
             return
-        for key, restrictions in run.pinned.items():
+        for key, had in run.pinned.items():
             if task := self.scheduler.tasks.get(key):
-                task.worker_restrictions, task.loose_restrictions = restrictions
+                task.worker_restrictions, task.host_restrictions, task.loose_restrictions = had
         self._order(run.group, "close", barrier=barrier)
         self._drop_unused_groups()
 
@@ -301,8 +303,11 @@ class Coordinator(SchedulerPlugin):  # type: ignore[misc]
         self.scheduler.stimulus_queue_slots_maybe_opened(stimulus_id=stimulus)
 
     def _pin(self, run: _Run, task: Any, workers: set[str]) -> None:
-        run.pinned.setdefault(task.key, (task.worker_restrictions, task.loose_restrictions))
-        task.worker_restrictions, task.loose_restrictions = workers, False
+        had = task.worker_restrictions, task.host_restrictions, task.loose_restrictions
+        run.pinned.setdefault(task.key, had)
+        # Dask would also allow every worker of a host that is named.
+        task.worker_restrictions, task.host_restrictions = workers, None
+        task.loose_restrictions = False
 
     def _order(self, group: _Group, order: str, **terms: Any) -> None:
         for address in group.workers:

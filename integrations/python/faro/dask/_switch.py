@@ -78,9 +78,8 @@ def _on_faro(expr: Any) -> Any:
     # Any other method is one that the program asked for.
     if type(expr) not in REPLACED:
         return None
-    for frame in expr.dependencies():
-        if not isinstance(frame._meta, pd.DataFrame):
-            return _warn_once(f"a frame holds {type(frame._meta)}, and faro takes pandas only")
+    if not isinstance(expr._meta, pd.DataFrame):
+        return _warn_once(f"a frame holds {type(expr._meta)}, and faro takes pandas only")
     options = Options.configured()
     if reason := _cluster.refusal(client, options):
         return _warn_once(reason)
