@@ -16,6 +16,7 @@ def cluster():
         # A worker that is forked has no imports to wait for.
         "distributed.worker.multiprocessing-method": "forkserver",
         "distributed.worker.profile.enabled": False,
+        "distributed.admin.tick.interval": "1s",
         "distributed.admin.system-monitor.gil.enabled": False,
     }
     with dask.config.set(settings):

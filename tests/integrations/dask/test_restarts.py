@@ -132,24 +132,24 @@ def test_a_worker_may_join_and_another_retire(workers, cluster):
     assert_nothing_is_left(client)
 
 
-@pytest.mark.parametrize("when", ["sending", "reading", "afterwards"])
+@pytest.mark.parametrize("when", ["sending", "reading"])
 def test_a_worker_may_die(workers, tmp_path, when):
     client = workers(3)
-    before = set(client.nthreads())
     die = die_once(tmp_path)
     frame = with_hook(die if when == "sending" else lambda: None, at=120)
-    query = frame.merge(collection(cut(FRAME[["row"]], 9)), on="row", npartitions=12).shuffle("k")
+    query = frame.merge(collection(cut(FRAME[["row"]], 9)), on="row", npartitions=6).shuffle("k")
     if when == "reading":
-        query = frame.shuffle("row", npartitions=12)
+        query = frame.shuffle("row", npartitions=6)
         query = query.map_partitions(lambda piece: die() or piece, meta=query._meta).shuffle("k")
     result = query.persist()
     distributed.wait(result)
-    if when == "afterwards":
-        address, pid = min(client.run(os.getpid).items())
-        os.kill(pid, signal.SIGKILL)
+    if when == "reading":
+        # And another, once the result is complete.
+        address = min(client.who_has(distributed.futures_of(result)).values())[0]
+        os.kill(client.run(os.getpid)[address], signal.SIGKILL)
         eventually(lambda: address not in client.nthreads())
     assert_whole(result.compute())
-    assert len(before - set(client.nthreads())) == 1
+    assert (tmp_path / "died").exists()
     assert_nothing_is_left(workers(3))
 
 

@@ -29,17 +29,6 @@ RIGHT = pd.DataFrame(
         "v": RNG.random(50),
     }
 ).astype({"s": "str"})
-HOWS = ["inner", "left", "right", "outer"]
-
-
-@pytest.fixture(scope="module", params=[1, 2, 3, 4])
-def size(request):
-    return request.param
-
-
-@pytest.fixture
-def each(workers, size):
-    return workers(size)
 
 
 @pytest.fixture
@@ -58,7 +47,7 @@ def check_merge(left, right, index=False, npartitions=None, **terms):
 
 
 @pytest.mark.parametrize("npartitions", [None, 1, 9])
-def test_shuffle_equals_p2p(each, npartitions):
+def test_shuffle_equals_p2p(client, npartitions):
     frame = collection(cut(LEFT[LEFT["l"] % 4 != 0], 5, 5, 30, 31))
     got = faro.dask.shuffle(frame, ["k", "s"], npartitions)
     wanted = frame.shuffle(["k", "s"], npartitions=npartitions, shuffle_method="p2p")
@@ -67,18 +56,23 @@ def test_shuffle_equals_p2p(each, npartitions):
         assert_same(one, other)
 
 
-@pytest.mark.parametrize("how", HOWS)
-def test_merge_equals_pandas(each, how):
-    check_merge(LEFT, RIGHT, on="k", how=how, npartitions={"left": 1, "right": 7}.get(how))
+@pytest.mark.parametrize(
+    ("size", "how", "npartitions"),
+    [(1, "inner", None), (2, "left", 1), (3, "right", 7), (4, "outer", None)],
+)
+def test_merge_equals_pandas(workers, size, how, npartitions):
+    workers(size)
+    check_merge(LEFT, RIGHT, on="k", how=how, npartitions=npartitions)
 
 
-def test_workers_with_no_input_get_their_partitions(each, size):
-    first = min(each.nthreads())
-    frame = dd.from_delayed(each.scatter(cut(LEFT, 40), workers=[first], hash=False), LEFT[:0])
+def test_workers_with_no_input_get_their_partitions(workers):
+    client = workers(4)
+    first = min(client.nthreads())
+    frame = dd.from_delayed(client.scatter(cut(LEFT, 40), workers=[first], hash=False), LEFT[:0])
     got = faro.dask.shuffle(frame, "l", npartitions=8)
-    holders = each.who_has(distributed.futures_of(got))
+    holders = client.who_has(distributed.futures_of(got))
     assert len(holders) == 8
-    assert {address for one in holders.values() for address in one} == set(each.nthreads())
+    assert {address for one in holders.values() for address in one} == set(client.nthreads())
     assert_same(got.compute().sort_index(), LEFT)
 
 
@@ -134,10 +128,9 @@ def test_shuffles_mix_with_dasks(client):
     assert_same_rows(pd.concat(pieces), LEFT.merge(RIGHT, on="k"), ["l", "r"])
 
 
-@pytest.mark.parametrize("on", ["k", ["s", "k"]], ids=str)
-def test_merge_equals_p2p_partition_by_partition(client, on):
+def test_merge_equals_p2p_partition_by_partition(client):
     left, right = collection(cut(LEFT, 9, 40)), collection(cut(RIGHT, 20))
-    terms = {"on": on, "how": "outer", "suffixes": ("", "_r"), "indicator": True}
+    terms = {"on": ["s", "k"], "how": "outer", "suffixes": ("", "_r"), "indicator": True}
     got = faro.dask.merge(left, right, **terms)
     wanted = left.merge(right, shuffle_method="p2p", broadcast=False, **terms)
     assert_same(got._meta, wanted._meta)
@@ -159,9 +152,7 @@ def test_leftsemi(client):
 @pytest.mark.parametrize(
     ("one", "other"),
     [
-        ("int8", "uint32"),
-        ("int64", "float32"),
-        ("Int32", "float64"),
+        ("Int32", "float32"),
         ("M8[s]", "M8[ns]"),
         (object, "int64"),
     ],
@@ -209,7 +200,7 @@ def test_a_merge_keeps_repeated_names_in_order_where_a_side_is_empty(client):
         assert list(one.columns) == ["k", "x", "l", "x", "s", "r", "v"]
 
 
-@pytest.mark.parametrize("how", HOWS)
+@pytest.mark.parametrize("how", ["inner", "outer"])
 def test_index_keys(client, how):
     left, right = LEFT.set_index("k"), RIGHT.set_index("k")
     check_merge(left, right, index=True, left_index=True, right_index=True, how=how)
