@@ -22,6 +22,19 @@ std::pair<const Type*, const Conversion*> find_node(const Type& type, const Conv
     return find_node(child, conversion, node - child.at);
 }
 
+/// merge() can accept two types between which Conversion has no step, such as a dictionary of one
+/// extension type inside another.
+void require_lossless(const Conversion& field) {
+    const auto& from = *field.from;
+    if (field.step == Conversion::Step::nulls && from.may_have_values &&
+        from.layout != ArrayLayout::null) {
+        blame(from.origin, ErrorCode::mismatch,
+              R"(field "{}" is {} on rank {}, which faro does not convert to {}; cast it first)",
+              from.name, from.describe(), from.origin, field.to->describe());
+    }
+    for (const auto& child : field.children) require_lossless(child);
+}
+
 }  // namespace
 
 Catalog::Catalog(const Records& metadata)
@@ -33,7 +46,8 @@ Catalog::Catalog(const Records& metadata)
           return converted->views.data();
       }) {
     for (const auto& record : metadata) add_schema(record);
-    for (const auto& type : types_.types()) conversions_.emplace_back(type, schema());
+    for (const auto& type : types_.types())
+        require_lossless(conversions_.emplace_back(type, schema()));
     for (const auto& record : metadata) {
         try {
             add_dictionary(record);

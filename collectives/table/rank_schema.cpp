@@ -5,10 +5,11 @@
 namespace faro::table {
 namespace {
 
-/// Metadata apart.
+/// Metadata counts only where it changes how values are read.
 bool same_field(const Type& one, const Type& other) {
     return one.name == other.name && one.format == other.format && one.flags == other.flags &&
            one.extension() == other.extension() &&
+           one.enum_categories() == other.enum_categories() &&
            std::ranges::equal(one.children, other.children, same_field);
 }
 

@@ -1,7 +1,5 @@
 #include "lib/arrow/input.hpp"
 
-#include <algorithm>
-
 namespace faro::arrow {
 
 Input::Input(ArrowArrayStream& stream, int rank, const std::function<void()>& on_batch)
@@ -23,9 +21,8 @@ Input::Input(ArrowArrayStream& stream, int rank, const std::function<void()>& on
         const auto rows = count_rows(length, on_batch);
         return rows == length || rows == 0;
     });
-    // merge() needs to know whether there are rows only in these cases.
-    const bool matters = from_pandas || schema_.children.empty() ||
-                         std::ranges::count(schema_.children, ArrayLayout::null, &Type::layout) > 0;
+    // Only is_empty_index() and is_blank() need to know beforehand whether there are rows.
+    const bool matters = from_pandas || schema_.children.empty();
     schema_.may_have_rows = !matters || count_rows(0, on_batch) > 0;
 }
 

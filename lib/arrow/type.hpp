@@ -73,6 +73,10 @@ struct Type {
         return layout == ArrayLayout::dictionary && (flags & ARROW_FLAG_DICTIONARY_ORDERED) != 0;
     }
     [[nodiscard]] std::optional<std::string_view> find_metadata(std::string_view key) const;
+    /// The categories of a Polars Enum, encoded. Polars reads any other value as null.
+    [[nodiscard]] std::optional<std::string_view> enum_categories() const {
+        return find_metadata("_PL_ENUM_VALUES2");
+    }
     /// The name and parameters of an extension type. Both are empty for other types.
     [[nodiscard]] std::pair<std::string_view, std::string_view> extension() const;
 

@@ -97,6 +97,11 @@ bool holds_length(const Type& type, std::uint64_t length) noexcept {
     return fixed ? length == type.width : length <= INT32_MAX;
 }
 
+bool changes_enum(const Conversion& field) {
+    const auto wanted = field.to->enum_categories();
+    return wanted && wanted != field.from->enum_categories();
+}
+
 }  // namespace
 
 void forget_values(Type& schema) noexcept {
@@ -130,7 +135,7 @@ FitCheck::FitCheck(const Type& stream, const Type& fixed) : conversion_(stream, 
 /// Returns whether the field needs checking, also for nulls.
 bool FitCheck::list_risks(const Conversion& field) {
     using enum Conversion::Step;
-    bool risk = field.step == nulls || field.step == indices ||
+    bool risk = field.step == nulls || field.step == indices || changes_enum(field) ||
                 (field.numbers && field.numbers->may_lose()) ||
                 ((field.step == strings || field.step == lists) && limits_length(*field.to));
     for (const auto& child : field.children) risk |= list_risks(child);
@@ -164,7 +169,15 @@ void FitCheck::check_values(const Conversion& field, const View* view, std::uint
                             std::uint64_t end) {
     using enum Conversion::Step;
     const auto& from = *field.from;
-    if (field.step == nulls) refuse("values");
+    if (field.step == nulls) {
+        blame(
+            column_->from->origin, ErrorCode::mismatch,
+            R"(column "{}" is {} on rank {}, which faro does not convert to {} in `schema`; cast )"
+            "it first",
+            column_->from->name, column_->from->describe(), column_->from->origin,
+            column_->to->describe());
+    }
+    if (changes_enum(field)) refuse("the categories of another Enum");
     if (field.numbers) {
         const auto lost = field.numbers->first_lost(view->first, begin, end);
         if (lost < end) refuse(field.numbers->describe(view->first, lost));

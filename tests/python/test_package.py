@@ -21,7 +21,6 @@ def test_the_public_names():
         return " ".join(name for name in dir(kind) if not name.startswith("_"))
 
     assert set(members(faro).split()) - {"dask"} == set(faro.__all__)
-    kinds = ("Communicator", "Partition", "Record", "Request", "Shuffle", "ShuffledTable", "Table")
     calls = (
         "allgather allgather_object allgatherv allreduce alltoall alltoallv barrier broadcast "
         "broadcast_object exscan gather gatherv recv reduce reduce_scatter reduce_scatterv scan "
@@ -29,15 +28,18 @@ def test_the_public_names():
     )
     others = "abort close describe parent_ranks rank shrink size spill split statistics subgroup"
     started = (f"start_{call}" for call in calls.split())
-    assert {name: members(getattr(faro, name)) for name in kinds} == {
+    promised = {
         "Communicator": " ".join(sorted([*f"{calls} {others} synchronize".split(), *started])),
+        "JoinShuffle": "close report",
         "Partition": "id nbytes num_rows release",
         "Record": "data source",
         "Request": "test wait",
         "Shuffle": "abort close finish insert local_partitions read release statistics",
-        "ShuffledTable": "close nbytes num_rows partition statistics",
+        "ShuffledTable": "close nbytes num_rows partition report statistics",
         "Table": "nbytes num_rows",
+        "TableShuffle": "abort close finish insert nbytes num_rows partition report statistics",
     }
+    assert {name: members(getattr(faro, name)) for name in promised} == promised
 
 
 def test_everything_public_has_a_docstring():

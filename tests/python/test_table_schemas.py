@@ -8,6 +8,7 @@ from decimal import Decimal
 import faro
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pytest
 from harness import run_threads
@@ -473,16 +474,16 @@ LIMITS = [
     (pa.timestamp("s", "UTC"), pa.timestamp("ns", "Asia/Tokyo"), NOON, 10**10, str(10**10)),
     (pa.duration("ms"), pa.duration("s"), -2000, 1500, "1500"),
     (pa.date64(), pa.date32(), NOON.date(), 86_400_000 << 31, str(86_400_000 << 31)),
-    (pa.timestamp("s"), pa.timestamp("s", "UTC"), None, 1, "values"),
+    (pa.timestamp("s"), pa.timestamp("s", "UTC"), None, 1, None),
     (pa.binary(), pa.binary(2), b"ab", b"abc", "a value of length 3"),
     (pa.list_(pa.int8()), pa.list_(pa.int64(), 2), [1, None], [1], "a value of length 1"),
     (pa.list_(pa.int16()), pa.list_(pa.int8()), [1], [1, 300], "300"),
     (pa.list_(pa.int8()), pa.list_(pa.field("item", pa.int8(), False)), [1], [None], "a null"),
     (words(pa.int8(), pa.int16()), pa.int8(), 1, 300, "300"),
     (words(pa.int8(), pa.int16()), words(pa.int8(), pa.int8()), 1, 300, "300"),
-    (pa.string(), pa.int64(), None, "1", "values"),
-    (pa.binary(), pa.string(), None, b"\xff", "values"),
-    (pa.string(), words(pa.int8(), ordered=True), None, "a", "values"),
+    (pa.string(), pa.int64(), None, "1", None),
+    (pa.binary(), pa.string(), None, b"\xff", None),
+    (pa.string(), words(pa.int8(), ordered=True), None, "a", None),
 ]
 
 
@@ -498,9 +499,44 @@ def test_a_value_that_does_not_fit_a_fixed_schema_fails_every_rank():
             mine = table_of(pa.array([fits, None, lost if comm.rank else fits], source))
             with pytest.raises(faro.Mismatch, match=r'column "c" is .* on rank 1') as error:
                 faro.shuffle_table(comm, mine, "p", schema=table_of(pa.nulls(0, target)).schema)
-            assert f"and has {shown}, which" in str(error.value)
+            assert (f"and has {shown}, which" if shown else "does not convert") in str(error.value)
 
     run_threads(2, body)
+
+
+def test_a_fixed_enum_takes_only_its_own_categories():
+    def frame(*categories):
+        return pl.DataFrame({"c": pl.Series(categories, dtype=pl.Enum(categories))})
+
+    ours, other = frame("a", "b"), frame("x", "y")
+
+    def body(comm):
+        with pytest.raises(faro.Mismatch, match="rank 1 and has the categories of another Enum"):
+            faro.shuffle_table(comm, other if comm.rank else ours, "c", schema=ours.schema)
+        with pytest.raises(faro.Mismatch, match="give every rank the same"):
+            faro.shuffle_table(comm, None, "c", schema=(other if comm.rank else ours).schema)
+        with faro.shuffle_table(comm, ours, "c", partitions=1, schema=ours.schema) as result:
+            return pl.DataFrame(result)
+
+    assert run_threads(2, body)[0].equals(pl.concat([ours, ours]))
+
+
+def test_types_with_no_conversion_between_them_are_not_settled():
+    inner = pa.array(["1", "2"], pa.json_())
+    encoded = pa.DictionaryArray.from_arrays([0, 1], inner)
+    outer = pa.ExtensionArray.from_storage(pa.opaque(encoded.type, "x", "y"), encoded)
+    for error in errors([table_of(outer), table_of(inner)], faro.Mismatch, by="p"):
+        assert "on rank 0, which faro does not convert" in str(error)
+
+
+def test_a_sort_with_a_fixed_schema_finds_a_range_index():
+    frame = pd.DataFrame({"v": [5, 6, 7]}).rename_axis("id")
+
+    def body(comm):
+        with faro.range_shuffle(comm, frame, "id", schema=pa.Schema.from_pandas(frame)) as result:
+            return read(result).to_pandas()
+
+    pd.testing.assert_frame_equal(run_threads(1, body)[0], frame)
 
 
 def test_what_no_row_uses_need_not_fit_a_fixed_schema():

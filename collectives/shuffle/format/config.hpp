@@ -43,6 +43,9 @@ struct Sizes {
     /// A longer record goes straight from the caller's memory, in fragments.
     std::size_t longest_staged = 0;
     std::size_t fragment = 0;
+    /// Fragments that may be compressed are shorter. Two then fit a writer slot's share of staging,
+    /// and compressing one does not keep a failure or the wait hook waiting.
+    std::size_t compressed_fragment = 0;
     /// How much of a GPU record is copied at once. An insert holds two such chunks.
     std::size_t payload_chunk = 0;
 };

@@ -11,6 +11,8 @@ void BackgroundSends::add(Send send) {
     if (send.parcels.empty()) return;
     {
         const std::lock_guard lock(mutex_);
+        // After clear(), nothing would advance this send or free its memory.
+        if (channel_.failed()) throw Error(channel_.failure());
         entries_.emplace_back().send = std::move(send);
     }
     channel_.wake_task();
@@ -45,13 +47,15 @@ Progress BackgroundSends::advance() {
 }
 
 void BackgroundSends::wait(std::uint32_t slot, std::size_t most) {
-    if (count(slot) <= most) return;
     const auto step = [&] {
         const auto progress = advance();
         if (count(slot) <= most) return Progress::done;
         return progress == Progress::idle ? Progress::idle : Progress::moved;
     };
-    wait_in_insert(channel_, step, [&](std::set<int>& ranks) { add_awaited(ranks); });
+    if (count(slot) > most)
+        wait_in_insert(channel_, step, [&](std::set<int>& ranks) { add_awaited(ranks); });
+    // The sends may be gone because clear() has dropped them.
+    if (channel_.failed()) throw Error(channel_.failure());
 }
 
 void BackgroundSends::add_awaited(std::set<int>& ranks) {

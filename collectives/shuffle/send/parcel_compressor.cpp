@@ -55,7 +55,7 @@ ParcelCompressor::Plan ParcelCompressor::plan(Compression setting,
                       .zstd = sampler_.zstd};
     sampling_ = setting == Compression::automatic && bytes >= least_timed;
     // A receipt is one more message, which data that does not compress should not pay for.
-    const bool timed = sampling_ && (!sampler_.lz4 || data_compresses());
+    const bool timed = sampling_ && data_may_compress();
     Plan plan{.codec = choose_codec(setting, costs), .meter = timed ? &link_ : nullptr};
     if (plan.codec == Codec::none) return plan;
     const auto workspace = plan.codec == Codec::zstd || sampling_ ? zstd_workspace_bytes() : 0;

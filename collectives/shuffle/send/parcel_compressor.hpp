@@ -32,6 +32,10 @@ public:
     [[nodiscard]] bool data_compresses() const noexcept {
         return sampler_.lz4 && sampler_.lz4->compresses();
     }
+    /// The same, and also true while there is no sample.
+    [[nodiscard]] bool data_may_compress() const noexcept {
+        return !sampler_.lz4 || data_compresses();
+    }
 
     [[nodiscard]] Plan plan(Compression setting, std::span<const PendingParcel> parcels,
                             Instant now);

@@ -194,8 +194,8 @@ bool SendOp::step(PeerSend& send) {
     } else {
         notify(ShuffleMessage::Step::filled, parcel);
         if (send.segment) {
-            send.segment->leave_resident_set(send.target, bytes,
-                                             most_peer_bytes_mapped / (channel_.size() - 1));
+            const auto peers = channel_.runtime().local_peers().size();
+            send.segment->leave_resident_set(send.target, bytes, most_peer_bytes_mapped / peers);
         }
     }
     send.done = true;

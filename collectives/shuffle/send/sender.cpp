@@ -89,10 +89,15 @@ void Sender::close() {
         auto parcels =
             route(staging.seal(map_, number_of(slot)), {last.staging.bytes(), staging.capacity()});
         if (const auto plan = plan_compression(slot, parcels); plan.codec != Codec::none) {
-            pack(parcels.remote);
-            last.compressed = take_memory(plan.memory_bytes, Use::staging);
-            std::ignore =
-                slot.compressor.compress(plan.codec, parcels.remote, last.compressed.bytes());
+            // start_finish() must not wait for a spill, so with no room these go uncompressed.
+            last.compressed =
+                Reservation(account_, plan.memory_bytes, Use::staging, channel_.rank(), [] {
+                }).take();
+            if (last.compressed) {
+                pack(parcels.remote);
+                std::ignore =
+                    slot.compressor.compress(plan.codec, parcels.remote, last.compressed.bytes());
+            }
         }
         last.parcels = parcels.all();
         count(last.parcels);
@@ -187,10 +192,16 @@ bool Sender::flush(WriterSlot& slot) {
 
 void Sender::send_fragments(WriterSlot& slot, Position position, std::size_t whole, ByteView part,
                             FragmentTag tag) {
+    const int owner = map_.owner_at(position);
+    const bool compressible =
+        part.size() > sizes_.fragment && compression_ != Compression::none && is_remote(owner);
     for (auto rest = part; !rest.empty();) {
-        const auto bytes = static_cast<std::uint32_t>(std::min(rest.size(), sizes_.fragment));
+        const auto most = compressible && slot.compressor.data_may_compress()
+                              ? sizes_.compressed_fragment
+                              : sizes_.fragment;
+        const auto bytes = static_cast<std::uint32_t>(std::min(rest.size(), most));
         const auto header = ParcelHeader::fragment(whole, position, number_of(slot), bytes, tag);
-        deliver(slot, {{map_.owner_at(position), header, rest.data(), {}}});
+        deliver(slot, {{owner, header, rest.data(), {}}});
         rest = rest.subspan(bytes);
     }
 }

@@ -72,7 +72,7 @@ void BufferedTable::read(SendContext& context, ArrowArrayStream& stream) {
         const auto bytes = sizer_.measure(schema, batch->views.data());
         local_ += {batch->rows(), bytes.used};
         std::optional<Block> counted;
-        if (!copying_ && (!held.batches.empty() || can_hold(schema)))
+        if (!copying_ && (!held.batches.empty() || can_hold(schema, context.schemas.fixed())))
             counted = producer().account()->try_count(
                 std::max(bytes.kept + schema.nodes * node_overhead, least_counted));
         copying_ = !counted;
@@ -89,12 +89,10 @@ void BufferedTable::read(SendContext& context, ArrowArrayStream& stream) {
 }
 
 /// A KeyEncoder only widens. A fixed schema may narrow, so keys of other types are converted first.
-bool BufferedTable::can_hold(const Type& schema) const {
-    if (options_.schema == nullptr) return true;
-    const auto fixed = import_type(*options_.schema, producer().rank());
-    return std::ranges::all_of(options_.by, [&](const std::string& name) {
-        return same_formats(find_column(schema, name), find_column(fixed, name));
-    });
+bool BufferedTable::can_hold(const Type& schema, const Type* fixed) const {
+    return fixed == nullptr || std::ranges::all_of(options_.by, [&](const std::string& name) {
+               return same_formats(find_column(schema, name), find_column(*fixed, name));
+           });
 }
 
 KeyType BufferedTable::key_type(const std::string& name) const try {

@@ -63,7 +63,7 @@ private:
     };
 
     void read(SendContext& context, ArrowArrayStream& stream);
-    [[nodiscard]] bool can_hold(const Type& schema) const;
+    [[nodiscard]] bool can_hold(const Type& schema, const Type* fixed) const;
 
     Communicator& comm_;
     const detail::ShuffleParameters& options_;

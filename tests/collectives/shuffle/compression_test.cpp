@@ -272,6 +272,24 @@ TEST(Compression, KeepsEachThreadsOrderAndLeavesSharedMemoryAlone) {
     });
 }
 
+TEST(Compression, ShrinksRecordsThatAreLargerThanItsMemory) {
+    const Job job{.wiring = Wiring::tcp, .environment = {"FARO_COMPRESSION=lz4"}};
+    run_ranks(job, [](Communicator& comm) {
+        Shuffle shuffle(comm, ShuffleOptions{2, 8 * MiB});
+        auto record = blob(4 * MiB, 1);
+        for (std::size_t at = 0; at < record.size(); at += 4 * KiB)
+            std::fill_n(&record[at], KiB, std::byte{});
+        // The staging buffer leaves less memory for compressing.
+        shuffle.insert(comm.rank(), blob(10, 2));
+        shuffle.insert(1 - comm.rank(), record);
+        shuffle.finish();
+        EXPECT_LT(share_left(shuffle, "network"), 0.8);
+        int found = 0;
+        for (const Record& got : shuffle.read(comm.rank())) found += holds(got, record) ? 1 : 0;
+        EXPECT_EQ(found, 1);
+    });
+}
+
 TEST(Compression, ASenderLearnsThatItsReceiverDied) {
     const Job job{.wiring = Wiring::tcp, .environment = {"FARO_COMPRESSION=lz4"}};
     run_ranks(job, [](Communicator& comm, Process& self) {

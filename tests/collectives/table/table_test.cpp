@@ -102,9 +102,13 @@ TEST_P(TableOnEveryPath, SortsByRangeAndSpreadsTheHotKeysOfAJoin) {
             const auto sorted = range_shuffle(
                 comm, &source.stream, {.by = {"id"}, .descending = {true}, .memory_limit = limit});
             EXPECT_EQ(source.releases, 2);
-            std::vector<std::int64_t> expected(rows);
-            std::iota(expected.begin(), expected.end(), (2 - comm.rank()) * rows);
-            EXPECT_EQ(ids_of(sorted.read()), expected);
+            const auto ids = ids_of(sorted.read());
+            EXPECT_LE(ids.size(), rows * 5 / 4);
+            std::vector<std::int64_t> expected(ids.size());
+            std::iota(expected.begin(), expected.end(),
+                      3 * rows - comm.scan(std::ssize(ids), Reduce::sum));
+            EXPECT_EQ(ids, expected);
+            EXPECT_EQ(comm.allreduce(std::ssize(ids), Reduce::sum), 3 * rows);
             EXPECT_THAT(sorted.report().json, testing::HasSubstr(R"("rows":15000)"));
 
             // Half of the left rows have each parity, and the right side has one row for each.
