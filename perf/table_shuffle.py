@@ -148,6 +148,11 @@ def with_faro(args: argparse.Namespace) -> Report | None:
             numbers.update(result.statistics())
         return int(comm.allreduce(total))
 
+    if args.free_first:
+        # A hypervisor takes free memory back after a few seconds, and is slow to return it.
+        memory = np.ones(2 * table.nbytes, np.uint8)
+        comm.barrier()
+        del memory
     comm.barrier()
     report = three_runs(run, sum_of_rows(args.rows))
     report["spilled_bytes"] = int(comm.allreduce(numbers.get("spilled_bytes", 0)))
@@ -191,6 +196,7 @@ if __name__ == "__main__":
     parser.add_argument("--rows", type=int, default=1 << 25, help="in all; a multiple of 16")
     parser.add_argument("--partitions", type=int, default=64)
     parser.add_argument("--string-keys", action="store_true", help="faro: the keys as decimal text")
+    parser.add_argument("--free-first", action="store_true", help="faro: use and free memory first")
     parser.add_argument("--limit", help="faro: each rank's memory limit")
     parser.add_argument("--directory", help="faro and disk: where to write")
     arguments = parser.parse_args()
