@@ -41,8 +41,8 @@ def is_as_known() -> bool:
 def partitions_of_numbers(keys: list[npt.NDArray[Any]], count: int) -> Partitions:
     """As `partitions_of` for the keys as floats, but without its many arrays of full length.
 
-    That makes it three times as fast. It is SplitMix64's finalizer for each key, combined as
-    CPython once hashed tuples.
+    That makes it nearly four times as fast, and saves a seventh of a whole shuffle's time. It is
+    SplitMix64's finalizer for each key, combined as CPython once hashed tuples.
     """
     partitions = np.empty(len(keys[0]), np.min_scalar_type(-count - 1))
     scratch = np.empty((3, _BLOCK), np.uint64)
