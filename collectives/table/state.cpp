@@ -146,7 +146,7 @@ Table TableShuffleState::read(std::optional<std::size_t> partition) {
 }
 
 Table TableShuffleState::own_rows() {
-    const auto records = shuffle().read(producer_.hidden_partition(Hidden::own));
+    auto records = shuffle().read(producer_.hidden_partition(Hidden::own));
     return make_table({.read = [records](std::size_t) { return records; },
                        .size = sizes_.at(producer_.position_of(producer_.own_partition()))});
 }

@@ -236,7 +236,7 @@ void KeyEncoder::put_child(const Field& field, const View* parent, std::uint64_t
     const auto value = find(field, parent, row);
     const bool null = is_null(field, value);
     nulls |= null;
-    key += null ? null_last : present;
+    key.push_back(null ? null_last : present);
     if (!null) put_value(field, value, key, nulls);
 }
 

@@ -178,7 +178,9 @@ TEST(MemoryStore, CountsTheBookkeepingOfSmallParcels) {
     const auto account = std::make_shared<Account>(budget_of(MiB), SIZE_MAX);
     MemoryStore store(*account, {0, 1}, 0);
     std::size_t parcels = 0;
-    for (; auto block = account->try_take(1); ++parcels) {
+    for (;; ++parcels) {
+        auto block = account->try_take(1);
+        if (!block) break;
         auto parcel =
             std::make_shared<Parcel>(0, ParcelHeader::fragment(1, 0, 0, 1, {}), block.memory());
         store.add(std::move(parcel), std::move(block));
