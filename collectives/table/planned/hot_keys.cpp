@@ -11,8 +11,8 @@
 namespace faro::table {
 namespace {
 
-constexpr std::uint64_t samples_per_partition = 128;
-constexpr std::uint64_t fewest_samples = 4096;
+constexpr std::uint64_t join_samples_per_partition = 128;
+constexpr std::uint64_t fewest_join_samples = 4096;
 
 // A key's rows on one side, in sixteenths of that side's mean partition.
 
@@ -71,7 +71,7 @@ HotKeys::HotKeys(Sides<BufferedTable*> tables, const Sides<Comparison>& comparis
 void HotKeys::find_candidates(std::size_t side) {
     auto& table = *tables_[side];
     const Sample sample(table, comparisons_[side],
-                        std::max(samples_per_partition * partitions_, fewest_samples));
+                        std::max(join_samples_per_partition * partitions_, fewest_join_samples));
     const auto entries = sample.entries();
     for (std::size_t run = 0, end = 0; run < entries.size(); run = end) {
         end = sample.end_of_run(run);

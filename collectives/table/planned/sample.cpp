@@ -10,7 +10,7 @@ namespace faro::table {
 namespace {
 
 /// The most that the samples of all ranks take on the wire. It is outside the memory limit.
-constexpr std::uint64_t most_bytes = 128 * MiB;
+constexpr std::uint64_t most_sample_bytes = 128 * MiB;
 
 /// What precedes a key on the wire.
 struct EntryHeader {
@@ -60,8 +60,8 @@ public:
     Sampler(const BufferedTable& table, const Comparison& comparison, std::uint64_t wanted) noexcept
         : comparison_(comparison),
           rows_(table.total().rows),
-          strata_(std::min({wanted, rows_, most_bytes / sizeof(EntryHeader)})),
-          share_(std::max(scaled(most_bytes, table.local_rows(), rows_), 64 * KiB)),
+          strata_(std::min({wanted, rows_, most_sample_bytes / sizeof(EntryHeader)})),
+          share_(std::max(scaled(most_sample_bytes, table.local_rows(), rows_), 64 * KiB)),
           next_row_(table.first_row()),
           stratum_(scaled(next_row_, strata_, rows_)) {}
 
@@ -89,7 +89,7 @@ private:
 
     void take(const KeyEncoder& encoder, const View* batch, std::uint64_t at, std::uint64_t row) {
         encoder.encode(batch, at, key_);
-        if (key_.size() > most_bytes) return;
+        if (key_.size() > most_sample_bytes) return;
         EntryHeader header{0, row, static_cast<std::uint32_t>(stratum_),
                            static_cast<std::uint32_t>(key_.size())};
         encoder.prefixes(batch, at, {&header.prefix, 1});

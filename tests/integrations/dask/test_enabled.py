@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 import warnings
 
 import dask
@@ -201,6 +202,25 @@ def test_workers_that_cannot_join_use_dasks_own_method(client, cluster, enabled,
     # An eager call asks the workers again.
     faro.dask.describe(client)
     assert "faro-transfer" in task_names(frames()[0].shuffle("k"))
+
+
+def test_describing_does_not_block_a_worker_that_is_still_joining(client, cluster):
+    def report_twice_once():
+        report = faro.dask._worker.Group._report
+
+        def twice(self, error):
+            faro.dask._worker.Group._report = report
+            report(self, error)
+            # The client's question arrives meanwhile, on the event loop that a report needs.
+            time.sleep(0.5)
+            report(self, error)
+
+        faro.dask._worker.Group._report = twice
+
+    faro.dask.describe(client)
+    client.run(report_twice_once)
+    cluster.scheduler.plugins["faro"]._newest = None
+    assert len(faro.dask._cluster.Cluster(client).describe()) == len(client.nthreads())
 
 
 def test_a_program_need_not_import_faro(client, cluster):

@@ -4,6 +4,7 @@ Orders arrive on the worker's event loop, which must not block. So joining, open
 happen on threads of their own, and never need a thread of Dask's pool.
 """
 
+import asyncio
 import concurrent.futures
 import contextlib
 import os
@@ -256,10 +257,10 @@ class Rank(WorkerPlugin):  # type: ignore[misc]
         self.runs.pop(barrier).close()
 
 
-def facts(dask_worker: Worker) -> Facts:
-    """Of the newest group, which has joined."""
+async def facts(dask_worker: Worker) -> Facts:
+    """Of the newest group. It may still be joining, which needs the event loop to be free."""
     rank: Rank = dask_worker.plugins[Rank.name]
-    return rank.groups[max(rank.groups)].facts()
+    return await asyncio.to_thread(rank.groups[max(rank.groups)].facts)
 
 
 def _abort(comm: Communicator, reason: str) -> None:
