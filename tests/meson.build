@@ -61,7 +61,8 @@ run_command('ln', '-sfn', '../lib/faro', meson.current_build_dir() / 'faro', che
 # The cases of all suites are compiled as one target, so that they share a precompiled header.
 chosen = {}
 case_sources = []
-case_args = []
+# UndefinedBehaviorSanitizer is for the library. In the cases it would only slow the build.
+case_args = sanitized ? ['-fno-sanitize=undefined'] : []
 case_deps = [support_dep]
 foreach name, suite : suites
   needs = []
