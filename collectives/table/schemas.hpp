@@ -15,7 +15,7 @@ namespace faro::table {
 /// with each other, and with a *preview* of the previous rank's first batch.
 class SchemaExchange {
 public:
-    explicit SchemaExchange(const Producer& producer) noexcept : producer_(producer) {}
+    explicit SchemaExchange(const Producer& producer) : producer_(producer) {}
 
     /// Makes `schema` that of the result. Call it before anything else.
     void fix(const Type& schema);
