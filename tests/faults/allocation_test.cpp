@@ -281,6 +281,37 @@ TEST_P(FailedAllocation, InTables) {
     });
 }
 
+TEST_P(FailedAllocation, InSortsAndJoins) {
+    fail_allocations(GetParam(), [&](Process& self) {
+        constexpr std::int64_t rows = 500;
+        const auto left = std::make_shared<Source>(rows * self.rank(), rows);
+        const auto right = std::make_shared<Source>(self.rank(), 1);
+        const RangeShuffleOptions sort{.by = {"id"}};
+        const JoinShuffleOptions join{
+            .left_on = {"parity"}, .right_on = {"id"}, .how = Join::outer};
+        const auto stream = [](Source& source) {
+            source.calls = 0;
+            return source.stream;
+        };
+        return [=](Round& round) {
+            auto& comm = round.comm;
+            const bool done = round.attempt([&] {
+                auto input = stream(*left);
+                const auto sorted = range_shuffle(comm, &input, sort).read().num_rows();
+                round.expect(
+                    std::cmp_equal(comm.allreduce(sorted, Reduce::sum), rows * comm.size()));
+                input = stream(*left);
+                auto other = stream(*right);
+                const auto joined = join_shuffle(comm, &input, &other, join).left.read().num_rows();
+                round.expect(
+                    std::cmp_equal(comm.allreduce(joined, Reduce::sum), rows * comm.size()));
+            });
+            if (!done) comm.abort("no memory");
+            round.hold();
+        };
+    });
+}
+
 INSTANTIATE_TEST_SUITE_P(, FailedAllocation,
                          testing::Values(Job{Wiring::shm, 3}, Job{Wiring::tcp, 2},
                                          Job{Wiring::ucx, 2}, Job{Wiring::mixed, 5}),
