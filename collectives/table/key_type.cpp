@@ -114,12 +114,9 @@ std::array<std::int64_t, 3> interval_parts(ByteView value) noexcept {
 }
 
 Rows list_items(const Type& type, const View* view, std::uint64_t slot) {
-    if (type.layout == ArrayLayout::fixed_list) return {slot * type.width, type.width};
-    const auto begin = load_number(view->first, type.width, slot);
-    const auto count = type.layout == ArrayLayout::list
-                           ? load_number(view->first, type.width, slot + 1) - begin
-                           : load_number(view->second, type.width, slot);
-    if (begin > view[1].length || count > view[1].length - begin) throw Malformed(type);
+    const auto [begin, count] = view->items_at(type, slot);
+    // items_at() lets an empty list start anywhere.
+    if (begin > view[1].length) throw Malformed(type);
     return {begin, count};
 }
 
