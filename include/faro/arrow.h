@@ -1,4 +1,4 @@
-/* The structures of Arrow's C data and C stream interfaces, for C and C++.
+/* The structures of Arrow's C data, stream and device interfaces, for C and C++.
  *
  * Arrow fixes their layout and the names of these guards, so this header can be included before or
  * after any other library's declarations of them. */
@@ -52,6 +52,50 @@ struct ArrowArrayStream {
     int (*get_next)(struct ArrowArrayStream*, struct ArrowArray*);
     const char* (*get_last_error)(struct ArrowArrayStream*);
     void (*release)(struct ArrowArrayStream*);
+    void* private_data;
+};
+
+#endif
+
+#ifndef ARROW_C_DEVICE_DATA_INTERFACE
+#define ARROW_C_DEVICE_DATA_INTERFACE
+
+typedef int32_t ArrowDeviceType; /* NOLINT(modernize-use-using): C includes this too. */
+
+#define ARROW_DEVICE_CPU 1
+#define ARROW_DEVICE_CUDA 2
+#define ARROW_DEVICE_CUDA_HOST 3
+#define ARROW_DEVICE_OPENCL 4
+#define ARROW_DEVICE_VULKAN 7
+#define ARROW_DEVICE_METAL 8
+#define ARROW_DEVICE_VPI 9
+#define ARROW_DEVICE_ROCM 10
+#define ARROW_DEVICE_ROCM_HOST 11
+#define ARROW_DEVICE_EXT_DEV 12
+#define ARROW_DEVICE_CUDA_MANAGED 13
+#define ARROW_DEVICE_ONEAPI 14
+#define ARROW_DEVICE_WEBGPU 15
+#define ARROW_DEVICE_HEXAGON 16
+
+struct ArrowDeviceArray {
+    struct ArrowArray array;
+    int64_t device_id;
+    ArrowDeviceType device_type;
+    void* sync_event;
+    int64_t reserved[3];
+};
+
+#endif
+
+#ifndef ARROW_C_DEVICE_STREAM_INTERFACE
+#define ARROW_C_DEVICE_STREAM_INTERFACE
+
+struct ArrowDeviceArrayStream {
+    ArrowDeviceType device_type;
+    int (*get_schema)(struct ArrowDeviceArrayStream*, struct ArrowSchema*);
+    int (*get_next)(struct ArrowDeviceArrayStream*, struct ArrowDeviceArray*);
+    const char* (*get_last_error)(struct ArrowDeviceArrayStream*);
+    void (*release)(struct ArrowDeviceArrayStream*);
     void* private_data;
 };
 

@@ -208,7 +208,7 @@ struct ShuffleOptions {
     /// The rank that owns each partition, the same on every rank. If empty, partition % size.
     std::vector<int> owners{};
 
-    /// For GPU records. If null, cudaMallocAsync. If given, the rank's GPU must be current.
+    /// For the GPU records that readers get. If given, the rank's GPU must be current.
     std::shared_ptr<DeviceAllocator> device_allocator{};
 
     /// If not empty, used in place of `spill_directory`. Each is one path, whatever is in its name.
@@ -243,6 +243,12 @@ public:
     /// Copies a record whose data is in GPU memory, after what is on `stream`. The data may be
     /// overwritten or freed by later work on that stream. `header` is in host memory.
     FARO_API void insert(std::size_t partition, std::span<const std::byte> header,
+                         std::span<const std::byte> device_bytes, Stream stream);
+
+    /// The same for many records with no header. Record `i` goes to `partitions[i]`, and is the
+    /// bytes from `offsets[i]` up to `offsets[i + 1]`. Both lists are in host memory.
+    FARO_API void insert(std::span<const std::size_t> partitions,
+                         std::span<const std::size_t> offsets,
                          std::span<const std::byte> device_bytes, Stream stream);
 
     /// Ends this rank's inserts, and returns when every rank's records for it have arrived.

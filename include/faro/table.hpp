@@ -41,6 +41,15 @@ public:
     /// A new stream, from the first row. The caller releases it.
     FARO_API void export_stream(ArrowArrayStream* out) const;
 
+    /// As export_stream(), with the batches in the memory of this rank's GPU. They are complete
+    /// when they are given. Work that is put on `stream` before a batch is released can use it to
+    /// the end, so the stream must outlive the batches.
+    FARO_API void export_device_stream(ArrowDeviceArrayStream* out, Stream stream = {}) const;
+
+    /// The same as one batch, which is what cuDF takes. Throws `unsupported` if one batch of the
+    /// schema cannot hold the rows.
+    FARO_API void export_device_array(ArrowDeviceArray* out, Stream stream = {}) const;
+
     /// This and nbytes() read no rows.
     [[nodiscard]] FARO_API std::uint64_t num_rows() const;
 
@@ -112,6 +121,9 @@ public:
     /// Reads `stream` to its end on this thread and releases it, also when it throws. Any error,
     /// the stream's own included, fails the shuffle. Runs the wait hook between batches.
     FARO_API void insert(ArrowArrayStream* stream);
+
+    /// As insert(), for batches in the memory of this rank's GPU, or in host memory.
+    FARO_API void insert_device_stream(ArrowDeviceArrayStream* stream);
 
     /// Fails the shuffle on every rank with `aborted` and this reason, unless it has finished.
     FARO_API void abort(std::string_view reason);
