@@ -66,6 +66,13 @@ cuda_wanted = {'version': '>=12.5', 'static': false, 'include_type': 'system'}
 cuda_dep = dependency('cuda', modules: 'cudart', required: get_option('cuda'), kwargs: cuda_wanted)
 cuda_headers_dep = cuda_dep.partial_dependency(compile_args: true, includes: true)
 
+# Without the kernels, GPU tables are partitioned in host memory. Sanitizer builds use their double.
+nvcc = dependency('', required: false)
+cuda_root = run_command('sh', '-c', 'printf %s "${CUDA_PATH:-/usr/local/cuda}"', check: true).stdout()
+if cuda_dep.found() and not sanitized
+  nvcc = find_program(cuda_root / 'bin/nvcc', 'nvcc', required: false)
+endif
+
 nccl = get_option('nccl').require(cuda_dep.found(), error_message: 'NCCL needs CUDA')
 nccl_dep = dependency('', required: false)
 if nccl.allowed()
@@ -103,6 +110,7 @@ summary(
     'UCX': ucx_dep.found(),
     'MPI': mpi_c_dep.found(),
     'CUDA': cuda_dep.found(),
+    'GPU kernels': nvcc.found(),
     'NCCL': nccl_dep.found(),
     'NVTX': with_nvtx,
   },

@@ -3,7 +3,7 @@
 #include "collectives/communicator/forked.hpp"
 #include "collectives/communicator/state.hpp"
 #include "lib/memory/budget.hpp"
-#include "lib/memory/device_budget.hpp"
+#include "lib/memory/gpu_memory.hpp"
 
 namespace faro {
 namespace {
@@ -134,7 +134,8 @@ std::vector<int> Communicator::parent_ranks() const {
 
 std::size_t Communicator::spill(Memory memory, std::size_t bytes) {
     auto& budget = *state().budget();
-    return memory == Memory::host ? budget.give_back(bytes) : budget.device().give_back(bytes);
+    if (memory == Memory::host) return budget.give_back(bytes);
+    return budget.gpu()->device() != nullptr ? budget.gpu()->budget()->give_back(bytes) : 0;
 }
 
 void Communicator::abort(std::string_view reason) {

@@ -1,6 +1,7 @@
 // A communicator's reports: describe() and statistics().
 #include "collectives/communicator/state.hpp"
 #include "lib/base/units.hpp"
+#include "lib/memory/gpu_memory.hpp"
 
 #include <algorithm>
 
@@ -54,8 +55,13 @@ std::string Communicator::describe() const {
     std::set<Path> networks;
     for (int member = 0; member < size(); ++member) {
         if (member == rank()) continue;
-        const auto text = fmt::format("{}, because {}", name_of(channel.path(member)),
-                                      why_path(channel.runtime(), channel.peers()[member]));
+        const int peer = channel.peers()[member];
+        auto text = fmt::format("{}, because {}", name_of(channel.path(member)),
+                                why_path(channel.runtime(), peer));
+        if (const auto route = state().budget()->gpu()->route(peer)) {
+            text += fmt::format("; GPU records go {}, because {}",
+                                route->direct ? "directly" : "through host memory", route->reason);
+        }
         auto line = std::ranges::find(lines, text, &decltype(lines)::value_type::first);
         if (line == lines.end()) line = lines.insert(line, {text, {}});
         line->second.push_back(member);

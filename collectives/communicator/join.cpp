@@ -6,7 +6,7 @@
 #include "collectives/communicator/state.hpp"
 #include "lib/base/limits.hpp"
 #include "lib/memory/budget.hpp"
-#include "lib/memory/device_budget.hpp"
+#include "lib/memory/gpu_memory.hpp"
 #include "lib/runtime/culprit_report.hpp"
 #include "lib/runtime/startup.hpp"
 
@@ -23,8 +23,8 @@ std::shared_ptr<CommunicatorState> join(std::unique_ptr<Bootstrap> bootstrap,
     const auto blobs = start_up(*bootstrap, settings, [&](const auto& runtime, Writer& writer) {
         budget = std::make_shared<Budget>(
             runtime->heap().shared_from_this(), runtime->settings().memory_limit.value(),
-            std::make_shared<DeviceBudget>(settings.device_memory_limit,
-                                           runtime->site().ranks_with_same_gpus()));
+            std::make_shared<GpuMemory>(settings.device_memory_limit,
+                                        runtime->site().ranks_with_same_gpus()));
         writer.put(pending.emplace(runtime, runtime->local_peers().size() + 1, nullptr).address());
     });
     std::vector<int> ranks(blobs.size());

@@ -11,14 +11,6 @@ namespace {
 constexpr Duration yielding_time = 5ms;
 constexpr Duration longest_sleep = 200us;
 
-void back_off(Duration waited) {
-    if (waited < yielding_time) {
-        sched_yield();
-    } else {
-        std::this_thread::sleep_for(std::min(waited / 100, longest_sleep));
-    }
-}
-
 class Polled final : public Waitable {
 public:
     Polled(Channel& channel, const CallName& name, const std::function<bool()>& done)
@@ -71,6 +63,14 @@ void HostSide::run(const detail::Arguments& arguments, bool infer) {
 void HostSide::run(const Plan& plan) {
     operation_.prepare(id_, plan);
     operation_.wait();
+}
+
+void back_off(Duration waited) {
+    if (waited < yielding_time) {
+        sched_yield();
+    } else {
+        std::this_thread::sleep_for(std::min(waited / 100, longest_sleep));
+    }
 }
 
 void poll_until(Channel& channel, const CallName& name, const std::function<bool()>& done) {

@@ -49,6 +49,9 @@ private:
     std::vector<std::size_t> sizes_;
 };
 
+/// The pause between two polls of CUDA or NCCL.
+void back_off(Duration waited);
+
 /// Waits for CUDA or NCCL, which cannot ring the rank's doorbell. Like any wait it runs the hook,
 /// and throws when the channel fails or FARO_TIMEOUT runs out.
 void poll_until(Channel& channel, const CallName& name, const std::function<bool()>& done);

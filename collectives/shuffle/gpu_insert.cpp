@@ -1,5 +1,4 @@
-// Sending a record whose data is in GPU memory.
-#include "collectives/gpu/host_side.hpp"
+// Inserting records whose data is in GPU memory.
 #include "collectives/shuffle/state.hpp"
 
 namespace faro {
@@ -7,89 +6,97 @@ namespace {
 
 using namespace shuffle;
 
-/// Passes `data` to `send` a chunk at a time, while the next chunk is copied to host memory.
-void download(DeviceBudget& gpu, ByteView data, std::span<std::byte> bounce, std::size_t chunk,
-              const std::function<void(ByteView)>& send) {
-    auto& device = *gpu.device();
-    const auto copied = device.create_event();
-    const auto half = [&](std::size_t at) {
-        return bounce.subspan(at / chunk % 2 * chunk, std::min(chunk, data.size() - at));
-    };
-    const auto start_copy = [&](std::size_t at) {
-        device.copy(half(at).data(), data.data() + at, half(at).size(), gpu.stream());
-        copied->record(gpu.stream());
-    };
-    try {
-        start_copy(0);
-        for (std::size_t at = 0; at < data.size(); at += chunk) {
-            copied->wait();
-            if (at + chunk < data.size()) start_copy(at + chunk);
-            send(half(at));
-        }
-    } catch (...) {
-        ignoring_errors([&] { copied->wait(); });
-        throw;
-    }
-}
+constexpr std::string_view gpu_insert_call = "shuffle insert";
+
+/// Queued inserts keep their headers and lists outside the memory limit, so they are bounded.
+constexpr std::size_t most_queued_inserts = 1024;
+constexpr std::size_t most_queued_host_bytes = 16 * KiB;
 
 }  // namespace
 
 void ShuffleState::insert(std::size_t partition, ByteView header, ByteView data, Stream stream) {
-    constexpr auto call = "shuffle insert";
-    check_range(call, partition);
-    if (!finished_ && channel_.failed()) throw_failure();
-    auto& device = open_gpu(call, data.empty() ? nullptr : data.data(), stream);
-    if (!data.empty() && !(device.holds(data.data()) && device.holds(&data.back()))) {
-        refuse(call, fmt::format("the data is not in the memory of GPU {}, which this rank's "
-                                 "shuffles use; insert host memory without a Stream",
-                                 device.facts().ordinal));
-    }
+    check_range(gpu_insert_call, partition);
+    const auto whole = header.empty() ? 0 : data.size() + header.size();
+    insert_from_gpu({{config_.map.position_of(partition), data, header, whole, {header.size()}}},
+                    data, stream);
+}
 
-    const auto position = config_.map.position_of(partition);
-    const auto payload_id = payload_ids_++;
-    const std::uint64_t bytes = data.size();
-    const auto metadata = [&](const auto& send) {
-        send(Writer().put_bytes(header).put(bytes).bytes());
-    };
+void ShuffleState::insert(std::span<const std::size_t> partitions,
+                          std::span<const std::size_t> offsets, ByteView data, Stream stream) {
+    if (offsets.size() != partitions.size() + 1) {
+        refuse(gpu_insert_call,
+               fmt::format("there are {} offsets for {} partitions; give one more, for the end",
+                           offsets.size(), partitions.size()));
+    }
+    std::vector<GpuRecord> records;
+    for (std::size_t index = 0; index < partitions.size(); ++index) {
+        check_range(gpu_insert_call, partitions[index]);
+        const auto start = offsets[index];
+        const auto end = offsets[index + 1];
+        if (start > end || end > data.size()) {
+            refuse(gpu_insert_call,
+                   fmt::format("offsets[{}] is {}, but must be from {} to the data's size, {}",
+                               index + 1, end, start, data.size()));
+        }
+        records.push_back(
+            {config_.map.position_of(partitions[index]), data.subspan(start, end - start)});
+    }
+    const auto used =
+        records.empty() ? ByteView() : data.first(offsets.back()).subspan(offsets.front());
+    insert_from_gpu(std::move(records), used, stream);
+}
+
+/// All of the records' GPU bytes lie in `data`. Only the first record may have a header.
+void ShuffleState::insert_from_gpu(std::vector<GpuRecord> records, ByteView data, Stream stream) {
+    if (!finished_ && channel_.failed()) throw_failure();
+    auto& device = open_gpu(gpu_insert_call, data.empty() ? nullptr : data.data(), stream);
+    if (!data.empty() && !(device.holds(data.data()) && device.holds(&data.back()))) {
+        refuse(gpu_insert_call,
+               fmt::format("the data is not in the memory of GPU {}, which this rank's "
+                           "shuffles use; insert host memory without a Stream",
+                           device.facts().ordinal));
+    }
     try {
-        if (!sender_.closed() &&
-            (data.empty() || send_payload(position, payload_id, data, stream)) &&
-            sender_.stream_record(position, header.size() + sizeof bytes, metadata,
-                                  {Content::metadata, payload_id})) {
-            return;
+        if (!sender_.closed()) {
+            auto copy = try_copy(records, data, stream);
+            const auto ended = gpu_sender_.add({std::move(records), copy}, stream);
+            if (ended.valid() && !copy) gpu_sender_.await(ended);
+            if (ended.valid()) return;
         }
     } catch (...) {
         fail_and_throw();
     }
-    refuse(call, "this rank has called finish(), so it can insert no more");
+    refuse(gpu_insert_call, "this rank has called finish(), so it can insert no more");
 }
 
-bool ShuffleState::send_payload(Position position, std::uint32_t payload_id, ByteView data,
-                                Stream stream) {
-    if (owned_.has(position) &&
-        store_->device_store().try_add_own({position, channel_.rank(), payload_id}, data, stream)) {
-        sender_.count_own(data.size());
-        return true;
+/// Copies the records to staging memory, in stream order, and points them there. Returns the owner
+/// of the copy. If there is no room it returns null, and the records must be sent where they are.
+std::shared_ptr<const void> ShuffleState::try_copy(std::vector<GpuRecord>& records, ByteView data,
+                                                   Stream stream) {
+    const auto header = records.empty() ? ByteView() : records[0].host;
+    if (gpu_sender_.queued() >= most_queued_inserts || header.size() > most_queued_host_bytes)
+        return nullptr;
+    const auto copy = std::make_shared<std::pair<Block, Bytes>>();
+    auto& [block, header_copy] = *copy;
+    try {
+        if (!data.empty()) block = store_->gpu_account()->try_take(data.size(), Use::staging);
+    } catch (const Error& error) {
+        if (error.code() != ErrorCode::out_of_resources) throw;
     }
-    // The program's stream may take any time, so hold no memory or writer slot while waiting.
-    auto& gpu = *account_->device_budget();
-    const auto ready = gpu.device()->create_event();
-    ready->record(stream);
-    poll_until(
-        channel_, [] { return "shuffle insert"; }, [&] { return ready->reached(); });
-
-    const auto chunk = config_.sizes.payload_chunk;
-    const auto room = std::min(2 * chunk, std::bit_ceil(data.size()));
-    const auto bounce = sender_.take_memory(room, Use::scratch, Pinning::wanted);
-    const auto produce = [&](const auto& send) {
-        download(gpu, data, {bounce.data(), room}, chunk, send);
-    };
-    return sender_.stream_record(position, data.size(), produce, {Content::payload, payload_id});
+    if (!data.empty() && !block) return nullptr;
+    header_copy.assign(header.begin(), header.end());
+    for (auto& record : records) {
+        if (block)
+            record.gpu = {block.data() + (record.gpu.data() - data.data()), record.gpu.size()};
+        if (!record.host.empty()) record.host = header_copy;
+    }
+    store_->gpu().device()->copy(block.data(), data.data(), data.size(), stream);
+    return copy;
 }
 
 Device& ShuffleState::open_gpu(std::string_view call, const void* memory, Stream stream) {
     try {
-        auto& device = account_->device_budget()->open(memory);
+        auto& device = store_->gpu().open(memory);
         device.refuse_capture(stream);
         return device;
     } catch (const Error& error) {

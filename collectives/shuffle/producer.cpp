@@ -1,5 +1,6 @@
 #include "collectives/shuffle/producer.hpp"
 
+#include "collectives/gpu/host_side.hpp"
 #include "collectives/shuffle/state.hpp"
 
 namespace faro {
@@ -58,6 +59,35 @@ void Producer::place(std::span<const RecordEntry> entries, const FillFn& fill,
 
 void Producer::stream_record(Position position, std::size_t bytes, const StreamFn& produce) const {
     require_open(state_.sender_.stream_record(position, bytes, produce));
+}
+
+std::future<void> Producer::send_from_gpu(std::span<const std::pair<Position, ByteView>> records,
+                                          std::shared_ptr<const void> memory, Stream stream) const {
+    GpuSender::Insert insert{{}, std::move(memory)};
+    for (const auto& [position, bytes] : records) insert.records.push_back({position, bytes});
+    auto sent = state_.gpu_sender_.add(std::move(insert), stream);
+    require_open(sent.valid());
+    return sent;
+}
+
+void Producer::await(const std::future<void>& sent) const {
+    state_.gpu_sender_.await(sent);
+}
+
+void Producer::await(DeviceEvent& event) const {
+    poll_until(
+        state_.channel_, [] { return "shuffle insert"; }, [&] { return event.reached(); });
+}
+
+Records Producer::in_place(const Records& records, Stream stream) {
+    const auto contents = std::make_shared<OpenPartition>();
+    contents->original = records.contents_;
+    contents->store = records.contents_->store;
+    contents->position = records.contents_->position;
+    contents->stream = stream;
+    Records placed;
+    placed.contents_ = contents;
+    return placed;
 }
 
 void Producer::broadcast_metadata(std::string head, std::size_t bytes,

@@ -4,6 +4,8 @@
 #include "collectives/shuffle/format/config.hpp"
 #include "collectives/shuffle/format/fill.hpp"
 
+#include <future>
+
 namespace faro {
 
 using detail::Producer;
@@ -69,6 +71,19 @@ public:
     /// Sends one record of `bytes`, at least 1, that is never in memory as a whole.
     void stream_record(shuffle::Position position, std::size_t bytes,
                        const shuffle::StreamFn& produce) const;
+
+    /// Sends records that the work now on `stream` writes to GPU memory, in the background.
+    /// `memory` holds them. The result is for await().
+    [[nodiscard]] std::future<void> send_from_gpu(
+        std::span<const std::pair<shuffle::Position, ByteView>> records,
+        std::shared_ptr<const void> memory, Stream stream) const;
+    void await(const std::future<void>& sent) const;
+    /// Waits for an event as for a rank: it throws if the shuffle fails, and runs the wait hook.
+    void await(DeviceEvent& event) const;
+
+    /// The same records, each in the memory that it is in. Those on the GPU are for use on
+    /// `stream`.
+    [[nodiscard]] static Records in_place(const Records& records, Stream stream);
 
     /// Puts one record in every rank's metadata partition: `head`, then `bytes` from `produce`.
     void broadcast_metadata(std::string head, std::size_t bytes = 0,

@@ -70,6 +70,11 @@ void Shuffle::insert(std::size_t partition, std::span<const std::byte> header,
     state().insert(partition, header, device_bytes, stream);
 }
 
+void Shuffle::insert(std::span<const std::size_t> partitions, std::span<const std::size_t> offsets,
+                     std::span<const std::byte> device_bytes, Stream stream) {
+    state().insert(partitions, offsets, device_bytes, stream);
+}
+
 void Shuffle::finish() {
     state().close();
     state_->finish();

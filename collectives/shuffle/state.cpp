@@ -19,7 +19,8 @@ ShuffleState::ShuffleState(CommunicatorState& group, const LocalConfig& mine)
       store_(std::make_shared<RecordStore>(channel_, account_, owned_, config_.spill_paths,
                                            mine.allocator())),
       receiver_(channel_, *account_, *store_, owned_),
-      sender_(channel_, *account_, receiver_, config_) {
+      sender_(channel_, *account_, receiver_, config_),
+      gpu_sender_(channel_, sender_, receiver_, store_->gpu(), config_) {
     const auto& settings = channel_.runtime().settings();
     const auto asked =
         std::min(mine.options.memory_limit, settings.memory_limit.value_or(SIZE_MAX));
@@ -30,7 +31,7 @@ ShuffleState::ShuffleState(CommunicatorState& group, const LocalConfig& mine)
     channel_.connect(std::move(config_.addresses));
     try {
         // Records that arrive before this rank's first insert then have a GPU to go to.
-        if (mine.allocator()) account_->device_budget()->open(nullptr);
+        if (mine.allocator()) store_->gpu().open(nullptr);
     } catch (...) {
         fail_and_throw();
     }
@@ -38,6 +39,8 @@ ShuffleState::ShuffleState(CommunicatorState& group, const LocalConfig& mine)
 }
 
 ShuffleState::~ShuffleState() {
+    // First, since its threads wake the task.
+    gpu_sender_.stop();
     channel_.runtime().progress_thread().remove(*this);
     abandon();
     store_->detach();

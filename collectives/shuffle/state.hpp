@@ -2,7 +2,7 @@
 #pragma once
 
 #include "collectives/communicator/state.hpp"
-#include "collectives/shuffle/send/sender.hpp"
+#include "collectives/shuffle/gpu/gpu_sender.hpp"
 
 namespace faro {
 
@@ -27,6 +27,8 @@ public:
     }
 
     void insert(std::size_t partition, ByteView header, ByteView data, Stream stream);
+    void insert(std::span<const std::size_t> partitions, std::span<const std::size_t> offsets,
+                ByteView data, Stream stream);
 
     /// Ends this rank's inserts.
     void close();
@@ -60,9 +62,9 @@ private:
     [[nodiscard]] bool needs_polling() const noexcept override { return sender_.has_transfers(); }
     void abandon() noexcept;
     [[nodiscard]] bool lost_records();
-    /// False if the sender is closed.
-    [[nodiscard]] bool send_payload(shuffle::Position position, std::uint32_t payload_id,
-                                    ByteView data, Stream stream);
+    void insert_from_gpu(std::vector<shuffle::GpuRecord> records, ByteView data, Stream stream);
+    [[nodiscard]] std::shared_ptr<const void> try_copy(std::vector<shuffle::GpuRecord>& records,
+                                                       ByteView data, Stream stream);
     Device& open_gpu(std::string_view call, const void* memory, Stream stream);
     /// For a catch block: fails the shuffle, and throws its first cause in context.
     [[noreturn]] void fail_and_throw();
@@ -80,7 +82,7 @@ private:
     std::shared_ptr<shuffle::RecordStore> store_;
     shuffle::Receiver receiver_;
     shuffle::Sender sender_;
-    std::atomic<std::uint32_t> payload_ids_ = 0;
+    shuffle::GpuSender gpu_sender_;
 
     /// Keeps advance() and abandon() from running at the same time.
     std::mutex mutex_;

@@ -25,7 +25,8 @@ void prefetch(ByteView bytes) noexcept {
 const Record* Pieces::peek() {
     while (next_ == Records::Iterator()) {
         if (partition_ == contents_->partitions) return nullptr;
-        next_ = contents_->read(partition_).begin();
+        const auto records = contents_->read(partition_);
+        next_ = (stream_ ? Producer::in_place(records, *stream_) : records).begin();
         ++partition_;
     }
     return &*next_;
@@ -112,6 +113,47 @@ void Batches::export_batch(Memory memory, ArrowArray* out) {
     using Owner = std::pair<Memory, std::shared_ptr<const Catalog>>;
     export_array(schema(), reader_.views(), std::make_shared<Owner>(std::move(memory), catalog_),
                  out);
+}
+
+void TableBatches::next(ArrowArray* out) {
+    for (batches_->next(out); out->release == nullptr && contents_->rest; batches_->next(out)) {
+        batches_ = std::make_unique<Batches>(contents_->rest);
+        contents_ = contents_->rest;
+    }
+}
+
+void export_one_batch(const std::shared_ptr<const TableContents>& contents, ArrowArray* out) {
+    const auto& catalog = contents->catalog;
+    std::vector<Record> kept;
+    std::vector<PieceRows> parts;
+    std::uint64_t rows = 0;
+    for (auto each = contents; each; each = each->rest) {
+        // Each shuffle has its own numbers for the dictionaries that it shares.
+        if (each != contents && each->size.rows > 0 && each->catalog->dictionary_bytes() > 0)
+            refuse_one_batch("the rows that join_shuffle repeats have dictionaries of their own");
+        for (Pieces pieces(each); const auto* record = pieces.peek(); pieces.advance()) {
+            const auto piece = kept.emplace_back(*record).data();
+            const auto* const conversion =
+                each->catalog->conversion(record->source(), peek_type_number(piece));
+            if (conversion == nullptr) blame_piece(record->source(), Malformed(catalog->schema()));
+            parts.push_back({piece, {0, peek_rows(piece)}, record->source(), conversion});
+            rows += peek_rows(piece);
+        }
+    }
+    const auto all = Concatenator(catalog->schema(), catalog->find()).concatenate(parts, rows);
+    if (all.rows < rows)
+        refuse_one_batch(
+            "its offsets or indices would overflow, or its ordered dictionaries differ");
+    PieceReader reader(catalog->schema(), catalog->find());
+    reader.read(all.piece);
+    using Owner = std::pair<std::shared_ptr<const std::byte>, std::shared_ptr<const Catalog>>;
+    export_array(catalog->schema(), reader.views(), std::make_shared<Owner>(all.memory, catalog),
+                 out);
+}
+
+void refuse_one_batch(std::string_view reason) {
+    fail(ErrorCode::unsupported,
+         "shuffle: the table cannot be one batch, because {}; read it as a stream", reason);
 }
 
 }  // namespace faro::table

@@ -9,8 +9,10 @@ namespace faro::table {
 /// One pass over a table's pieces.
 class Pieces {
 public:
-    explicit Pieces(std::shared_ptr<const TableContents> contents) noexcept
-        : contents_(std::move(contents)) {}
+    /// With a stream, pieces that are in GPU memory stay there, for use on it.
+    explicit Pieces(std::shared_ptr<const TableContents> contents,
+                    std::optional<Stream> stream = {}) noexcept
+        : contents_(std::move(contents)), stream_(stream) {}
 
     /// The current piece, or null after the last.
     [[nodiscard]] const Record* peek();
@@ -18,6 +20,7 @@ public:
 
 private:
     std::shared_ptr<const TableContents> contents_;
+    std::optional<Stream> stream_;
     std::size_t partition_ = 0;
     Records::Iterator next_;
 };
@@ -52,5 +55,25 @@ private:
     /// The rows to try in the next batch. It falls when offsets or indices overflow.
     std::uint64_t most_rows_;
 };
+
+/// The batches of a table, and then those of its `rest`.
+class TableBatches {
+public:
+    explicit TableBatches(std::shared_ptr<const TableContents> contents)
+        : contents_(std::move(contents)), batches_(std::make_unique<Batches>(contents_)) {}
+
+    [[nodiscard]] const Type& schema() const noexcept { return batches_->schema(); }
+    void next(ArrowArray* out);
+
+private:
+    std::shared_ptr<const TableContents> contents_;
+    std::unique_ptr<Batches> batches_;
+};
+
+/// All rows of a table and of its `rest`.
+void export_one_batch(const std::shared_ptr<const TableContents>& contents, ArrowArray* out);
+
+/// Throws `unsupported`.
+[[noreturn]] void refuse_one_batch(std::string_view reason);
 
 }  // namespace faro::table

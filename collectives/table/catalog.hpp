@@ -6,6 +6,7 @@
 #include "collectives/table/concatenator.hpp"
 #include "collectives/table/rank_schema.hpp"
 
+#include <algorithm>
 #include <unordered_map>
 
 namespace faro::table {
@@ -42,6 +43,11 @@ public:
     /// From the type that `source` has given this number to schema(). Null if there is none.
     [[nodiscard]] const Conversion* conversion(int source,
                                                std::uint64_t type_number) const noexcept;
+
+    /// Whether every piece has the buffers of schema().
+    [[nodiscard]] bool converts_nothing() const noexcept {
+        return std::ranges::all_of(conversions_, &Conversion::is_identity);
+    }
 
     /// The size of all shared dictionaries.
     [[nodiscard]] std::uint64_t dictionary_bytes() const noexcept { return dictionary_bytes_; }

@@ -13,6 +13,7 @@ using detail::TableContents;
 struct detail::TableContents {
     std::shared_ptr<const table::Catalog> catalog{};
     std::weak_ptr<Account> account{};
+    std::shared_ptr<GpuMemory> gpu{};
     std::size_t partitions = 1;
     /// The pieces of each of the table's partitions, counted from 0. Any thread may call.
     std::function<Records(std::size_t)> read{};

@@ -1,7 +1,6 @@
-// Every number is reduced to its exact value modulo the prime 2^61 - 1, where it can be divided by
-// two and ten. So equal integers, floats, decimals and times agree, however they are written.
 #include "collectives/table/key_hasher.hpp"
 
+#include "collectives/table/key_hash.hpp"
 #include "lib/arrow/hash.hpp"
 
 #include <algorithm>
@@ -9,31 +8,10 @@
 namespace faro::table {
 namespace {
 
-constexpr int prime_bits = 61;
-constexpr std::uint64_t prime = (std::uint64_t{1} << prime_bits) - 1;
-/// Beyond every residue. NaN counts as null.
-constexpr std::uint64_t null_value = prime + 1;
-constexpr std::uint64_t infinity = prime + 2;
+using hash::mix, hash::null_value, hash::prime, hash::real_residue, hash::residue, hash::times;
 
 /// The rows that are hashed at a time. Their values fit in the first-level cache.
 constexpr std::size_t hashed_rows = 512;
-
-template <std::integral T>
-constexpr std::uint64_t residue(T value) noexcept {
-    // 2^61 counts as 1. A signed value's top bits are negative.
-    using Wide = std::conditional_t<std::is_signed_v<T>, std::int64_t, std::uint64_t>;
-    const auto wide = static_cast<Wide>(value);  // NOLINT(bugprone-signed-char-misuse): a number
-    const std::uint64_t sum =
-        (static_cast<std::uint64_t>(wide) & prime) + static_cast<std::uint64_t>(wide >> prime_bits);
-    const auto near = static_cast<std::int64_t>(sum);
-    return sum + (near < 0 ? prime : 0) - (near >= static_cast<std::int64_t>(prime) ? prime : 0);
-}
-
-constexpr std::uint64_t times(std::uint64_t one, std::uint64_t other) noexcept {
-    const auto product = static_cast<__uint128_t>(one) * other;
-    return residue((static_cast<std::uint64_t>(product) & prime) +
-                   static_cast<std::uint64_t>(product >> prime_bits));
-}
 
 constexpr std::uint64_t power_of_ten(std::int64_t exponent) noexcept {
     constexpr std::uint64_t tenth = (9 * static_cast<__uint128_t>(prime) + 1) / 10;
@@ -46,47 +24,6 @@ constexpr std::uint64_t power_of_ten(std::int64_t exponent) noexcept {
     }
     return result;
 }
-
-/// An integer of several words, the lowest first.
-std::uint64_t wide_residue(ByteView bytes, bool is_signed) noexcept {
-    auto word = bytes.size() / 8 - 1;
-    auto result = is_signed ? residue(load<std::int64_t>(bytes.data(), word))
-                            : residue(load<std::uint64_t>(bytes.data(), word));
-    // 2^64 counts as 8.
-    while (word-- > 0)
-        result = residue(residue(8 * result) + residue(load<std::uint64_t>(bytes.data(), word)));
-    return result;
-}
-
-/// An IEEE 754 number of any width.
-template <class Bits>
-std::uint64_t real_residue(Bits bits) noexcept {
-    constexpr int fraction_bits = sizeof bits == 8 ? 52 : sizeof bits == 4 ? 23 : 10;
-    constexpr int sign_bit = 8 * sizeof bits - 1;
-    constexpr int top_exponent = (1 << (sign_bit - fraction_bits)) - 1;
-    constexpr auto one = std::uint64_t{1} << fraction_bits;
-    const std::uint64_t word = bits;
-    const auto negative = word >> sign_bit;
-    const auto exponent = static_cast<int>(word >> fraction_bits) & top_exponent;
-    const auto fraction = word % one;
-    if (exponent == top_exponent) return fraction != 0 ? null_value : infinity + negative;
-
-    const auto whole = exponent == 0 ? fraction : one + fraction;
-    const auto doublings = std::max(exponent, 1) - top_exponent / 2 - fraction_bits;
-    // Doubling rotates the 61 bits.
-    const auto turn = static_cast<unsigned>(doublings + 20 * prime_bits) % prime_bits;
-    const auto size = (whole << turn & prime) | whole >> (prime_bits - turn);
-    return negative != 0 && size != 0 ? prime - size : size;
-}
-
-/// The result's high bits depend on all input bits. AVX2 does these 32-bit steps eight at a time.
-constexpr std::uint32_t mix(std::uint32_t hash, std::uint64_t value) noexcept {
-    hash = (hash ^ static_cast<std::uint32_t>(value)) * 0x85EBCA6B;
-    hash = ((hash ^ hash >> 15) + static_cast<std::uint32_t>(value >> 32)) * 0xC2B2AE35;
-    return (hash ^ hash >> 15) * 0x9E3779B1;
-}
-
-constexpr std::uint32_t first_hash = 0x7F4A7C15;
 
 #if defined(__x86_64__)
 template <class Loop>
@@ -193,7 +130,7 @@ void read(const KeyType& key, const Type& type, const View* view, Rows rows,
         case Kind::bytes:
             return each([&](auto slot) -> std::uint64_t {
                 const auto bytes = view->bytes_at(type, slot);
-                return XXH3_64bits(bytes.data(), bytes.size());
+                return hash::of_bytes(bytes.data(), bytes.size());
             });
         case Kind::real:
             if (type.width == 2) return each(real_at(std::uint16_t{}));
@@ -205,7 +142,7 @@ void read(const KeyType& key, const Type& type, const View* view, Rows rows,
         return each([&](auto slot) { return std::uint64_t{load_bit(items, slot)}; });
     if (type.width > 8) {
         each([&, is_signed = type.is_signed()](auto slot) {
-            return wide_residue(view->bytes_at(type, slot), is_signed);
+            return hash::wide_residue(items + slot * type.width, type.width, is_signed);
         });
     } else {
         with_integer(type, [&](auto zero) {
@@ -219,7 +156,7 @@ void read(const KeyType& key, const Type& type, const View* view, Rows rows,
             });
         });
     }
-    const auto unit = times(power_of_ten(key.exponent), key.days ? KeyType::day_factor : 1);
+    const auto unit = KeyHasher::unit_of(key);
     for (std::size_t row = 0; unit != 1 && row < rows.count; ++row) {
         if (values[row] != null_value) values[row] = times(values[row], unit);
     }
@@ -248,7 +185,7 @@ void KeyHasher::assign(const View* batch, std::uint64_t first,
     for (std::size_t done = 0; done < partitions.size(); done += hashed_rows) {
         const auto hashes =
             partitions.subspan(done, std::min(hashed_rows, partitions.size() - done));
-        std::ranges::fill(hashes, first_hash);
+        std::ranges::fill(hashes, hash::start);
         for (const auto& key : keys_) {
             read(key, *key.field, batch + key.field->at, {first + done, hashes.size()},
                  values.data());
@@ -258,10 +195,13 @@ void KeyHasher::assign(const View* batch, std::uint64_t first,
             });
         }
         vectorised([hashes, count = static_cast<std::uint32_t>(partitions_)] {
-            for (auto& hash : hashes)
-                hash = static_cast<std::uint32_t>(std::uint64_t{hash} * count >> 32);
+            for (auto& each : hashes) each = hash::partition_of(each, count);
         });
     }
+}
+
+std::uint64_t KeyHasher::unit_of(const KeyType& key) noexcept {
+    return times(power_of_ten(key.exponent), key.days ? KeyType::day_factor : 1);
 }
 
 void KeyHasher::read_partitions(const View* batch, std::uint64_t first,

@@ -14,6 +14,12 @@ public:
     /// The partitions of the columns' rows from `first` on.
     void assign(const View* batch, std::uint64_t first, std::span<std::uint32_t> partitions) const;
 
+    [[nodiscard]] std::span<const KeyType> keys() const noexcept { return keys_; }
+    /// Null unless it takes the place of the keys.
+    [[nodiscard]] const Type* partition_column() const noexcept { return partition_column_; }
+    /// The residue that one unit of an integer key stands for.
+    [[nodiscard]] static std::uint64_t unit_of(const KeyType& key) noexcept;
+
 private:
     void read_partitions(const View* batch, std::uint64_t first,
                          std::span<std::uint32_t> partitions) const;

@@ -3,6 +3,11 @@ core_sources += files(
   'catalog.cpp',
   'concatenator.cpp',
   'dictionaries.cpp',
+  'gpu/device_export.cpp',
+  'gpu/device_insert.cpp',
+  'gpu/gpu_batches.cpp',
+  'gpu/gpu_partitioner.cpp',
+  'gpu/kernel_stream.cpp',
   'key_hasher.cpp',
   'key_type.cpp',
   'partitioner.cpp',
@@ -25,3 +30,4 @@ core_sources += files(
   'stream_sender.cpp',
   'table.cpp',
 )
+kernels_source = files('gpu/kernels.cu')

@@ -12,9 +12,12 @@ public:
     explicit Arena(std::byte* memory = nullptr) noexcept : memory_(memory) {}
 
     template <class T>
-    void take(std::span<T>& part, std::size_t count) noexcept {
+    void take(std::span<T>& part, std::size_t count, std::size_t alignment = 64) noexcept {
+        const auto align = [&] { bytes_ = (bytes_ + alignment - 1) / alignment * alignment; };
+        align();
         if (memory_ != nullptr) part = {reinterpret_cast<T*>(memory_ + bytes_), count};
-        bytes_ += (count * sizeof(T) + 63) / 64 * 64;
+        bytes_ += count * sizeof(T);
+        align();
     }
     [[nodiscard]] std::size_t bytes() const noexcept { return bytes_; }
 

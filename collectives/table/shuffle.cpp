@@ -48,6 +48,11 @@ void TableShuffle::insert(ArrowArrayStream* stream) {
     state().insert(owned);
 }
 
+void TableShuffle::insert_device_stream(ArrowDeviceArrayStream* stream) {
+    Owned owned(stream);
+    state().insert(owned);
+}
+
 void TableShuffle::abort(std::string_view reason) {
     state().shuffle().abort(reason);
 }

@@ -1,6 +1,7 @@
 #include "collectives/table/state.hpp"
 
 #include "collectives/communicator/state.hpp"
+#include "collectives/table/gpu/device_insert.hpp"
 #include "lib/base/units.hpp"
 
 namespace faro {
@@ -71,12 +72,11 @@ void TableShuffleState::insert(const std::function<void(SendContext&)>& send) {
 }
 
 void TableShuffleState::insert(ArrowArrayStream& stream) {
-    insert([&](SendContext& context) {
-        Input input(stream, producer_.rank(), [&] { context.schemas.poll(); });
-        StreamSender sender(context, input.schema());
-        while (auto batch = input.next()) sender.send(std::move(batch));
-        sender.finish();
-    });
+    insert([&](SendContext& context) { send_stream(context, stream); });
+}
+
+void TableShuffleState::insert(ArrowDeviceArrayStream& stream) {
+    insert([&](SendContext& context) { send_device_stream(context, stream); });
 }
 
 void TableShuffleState::finish() {
@@ -158,6 +158,7 @@ void TableShuffleState::release_own_rows() {
 Table TableShuffleState::make_table(TableContents contents) const {
     contents.catalog = catalog_;
     contents.account = producer_.account();
+    contents.gpu = producer_.account()->budget().gpu();
     if (contents.size.rows > 0) contents.size.bytes += catalog_->dictionary_bytes();
     if (contents.rest) contents.size += contents.rest->size;
     return Table(std::make_shared<TableContents>(std::move(contents)));
@@ -176,6 +177,7 @@ void TableShuffleState::release(std::size_t partition) {
 TableShuffleState::Statistics TableShuffleState::statistics() {
     auto numbers = shuffle().statistics();
     numbers["sent_rows"] = context_.sent_rows;
+    numbers["device_partitioned_rows"] = context_.rows_partitioned_on_gpu;
     for (const auto& [name, value] : added_) numbers[name] += value;
     return numbers;
 }

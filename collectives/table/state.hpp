@@ -28,6 +28,7 @@ public:
     /// Runs `send` as an insert: any error in it fails the shuffle.
     void insert(const std::function<void(table::SendContext&)>& send);
     void insert(ArrowArrayStream& stream);
+    void insert(ArrowDeviceArrayStream& stream);
 
     void finish();
 

@@ -86,4 +86,11 @@ void StreamSender::send_slices(View* batch) {
     *batch = whole;
 }
 
+void send_stream(SendContext& context, ArrowArrayStream& stream) {
+    Input input(stream, context.producer.rank(), [&] { context.schemas.poll(); });
+    StreamSender sender(context, input.schema());
+    while (auto batch = input.next()) sender.send(std::move(batch));
+    sender.finish();
+}
+
 }  // namespace faro::table

@@ -21,6 +21,8 @@ struct SendContext {
     Dictionaries dictionaries{producer};
     SentSizes sizes{producer};
     std::atomic<std::uint64_t> sent_rows = 0;
+    std::atomic<std::uint64_t> rows_partitioned_on_gpu = 0;
+    std::atomic<bool> warned_of_kernels = false;
     /// The threads that are inserting now.
     std::atomic<std::size_t> threads = 0;
 };
@@ -39,6 +41,11 @@ public:
 
     /// Call this after the last batch.
     void finish();
+
+    /// These are for a caller that has announced rows, and sends them itself.
+    [[nodiscard]] std::size_t type_number() const noexcept { return type_number_; }
+    [[nodiscard]] const KeyHasher& keys() const { return keys_.value(); }
+    [[nodiscard]] const std::optional<FitCheck>& fit() const noexcept { return fit_; }
 
 private:
     void begin_rows();
@@ -61,5 +68,8 @@ private:
     std::unique_ptr<Batch> previous_;
     std::vector<std::uint32_t> routed_;
 };
+
+/// Reads `stream` to its end.
+void send_stream(SendContext& context, ArrowArrayStream& stream);
 
 }  // namespace faro::table

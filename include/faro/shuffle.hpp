@@ -160,6 +160,7 @@ public:
 
 private:
     friend class Shuffle;
+    friend class detail::Producer;
     std::shared_ptr<const detail::OpenPartition> contents_;
 };
 

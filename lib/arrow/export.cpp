@@ -7,9 +7,12 @@
 namespace faro::arrow {
 namespace {
 
-std::int64_t count_nulls(const View& view) noexcept {
+using NullsIn = std::function<std::uint64_t(const View&)>;
+
+std::int64_t count_nulls(const View& view, const NullsIn& nulls_in) {
     if (view.absent) return static_cast<std::int64_t>(view.length);
     if (view.validity == nullptr) return 0;
+    if (nulls_in) return static_cast<std::int64_t>(nulls_in(view));
     std::int64_t nulls = 0;
     for (std::uint64_t row = 0; row < view.length; row += 64) {
         const auto beyond = 64 - std::min<std::uint64_t>(64, view.length - row);
@@ -22,7 +25,8 @@ std::int64_t count_nulls(const View& view) noexcept {
 /// release it later, on any thread, so this is deleted with the last node.
 class Exported {
 public:
-    Exported(const Type& type, const View* view, std::shared_ptr<const void> owner)
+    Exported(const Type& type, const View* view, std::shared_ptr<const void> owner,
+             const NullsIn& nulls_in)
         : owner_(std::move(owner)), arrays_(type.nodes), unreleased_(type.nodes) {
         std::size_t blocks = 0;
         count_blocks(type, view, blocks);
@@ -30,7 +34,7 @@ public:
         children_.reserve(type.nodes);
         buffers_.reserve(3 * type.nodes + blocks);
         block_sizes_.reserve(blocks + 1);
-        fill(type, view, arrays_.data());
+        fill(type, view, arrays_.data(), nulls_in);
     }
 
     [[nodiscard]] const ArrowArray& root() const noexcept { return arrays_[0]; }
@@ -47,7 +51,7 @@ private:
             count_blocks(child, child_of(type, view, child), blocks);
     }
 
-    void fill(const Type& type, const View* view, ArrowArray* array) {
+    void fill(const Type& type, const View* view, ArrowArray* array, const NullsIn& nulls_in) {
         const auto buffers = buffers_.size();
         if (has_validity(type.layout)) buffers_.push_back(view->validity);
         if (count_buffers(type.layout) > 0) buffers_.push_back(view->first);
@@ -56,7 +60,7 @@ private:
 
         const bool dictionary = type.layout == ArrayLayout::dictionary;
         *array = {.length = static_cast<std::int64_t>(view->length),
-                  .null_count = count_nulls(*view),
+                  .null_count = count_nulls(*view, nulls_in),
                   .offset = 0,
                   .n_buffers = static_cast<std::int64_t>(buffers_.size() - buffers),
                   .n_children = dictionary ? 0 : std::ssize(type.children),
@@ -67,7 +71,7 @@ private:
                   .private_data = this};
         for (const auto& child : type.children) children_.push_back(array + child.at);
         for (const auto& child : type.children)
-            fill(child, child_of(type, view, child), array + child.at);
+            fill(child, child_of(type, view, child), array + child.at, nulls_in);
     }
 
     /// A string may run past the start of the next block, so each block reaches as far as it can.
@@ -102,8 +106,8 @@ private:
 }  // namespace
 
 void export_array(const Type& type, const View* view, std::shared_ptr<const void> owner,
-                  ArrowArray* out) {
-    *out = (new Exported(type, view, std::move(owner)))->root();
+                  ArrowArray* out, const NullsIn& nulls_in) {
+    *out = (new Exported(type, view, std::move(owner), nulls_in))->root();
 }
 
 }  // namespace faro::arrow

@@ -61,9 +61,14 @@ void Input::fill_range(const RangeIndex& range, Batch& batch) const {
 }
 
 std::unique_ptr<Batch> Input::next() {
+    auto batch = next_without_views();
+    if (batch) batch->make_views(schema_);
+    return batch;
+}
+
+std::unique_ptr<Batch> Input::next_without_views() {
     auto batch = std::make_unique<Batch>();
     auto& array = batch->array;
-    auto& views = batch->views;
     if (!ahead_.empty()) {
         std::swap<ArrowArray>(array, ahead_.front());
         ahead_.pop_front();
@@ -72,12 +77,12 @@ std::unique_ptr<Batch> Input::next() {
     }
     if (array.release == nullptr) return nullptr;
 
-    std::vector<ArrowArray*> columns;
+    auto& columns = batch->columns;
     columns.reserve(schema_.children.size());
     for (const auto column : pandas_.columns) columns.push_back(array.children[column]);
-    ArrowArray range{};
-    std::array<const void*, 2> range_buffers{};
     if (pandas_.range) {
+        auto& range = batch->range;
+        auto& range_buffers = batch->range_buffers;
         fill_range(*pandas_.range, *batch);
         range_buffers[1] = batch->range_values.data();
         range.length = std::ssize(batch->range_values);
@@ -86,11 +91,15 @@ std::unique_ptr<Batch> Input::next() {
         columns.push_back(&range);
     }
     rows_given_ += array.length;
-    ArrowArray table = array;
-    table.n_children = std::ssize(columns);
-    table.children = columns.data();
-    views.resize(schema_.nodes);
-    import_array(schema_, &table, views.data());
+    batch->table = array;
+    batch->table.n_children = std::ssize(columns);
+    batch->table.children = columns.data();
+    return batch;
+}
+
+void Batch::make_views(const Type& schema) {
+    views.resize(schema.nodes);
+    import_array(schema, &table, views.data());
 
     auto& root = views[0];
     for (std::uint64_t row = 0; root.validity != nullptr && row < root.length; ++row) {
@@ -99,7 +108,6 @@ std::unique_ptr<Batch> Input::next() {
                  "a whole row is null, as in a struct column but no table");
     }
     root.validity = nullptr;
-    return batch;
 }
 
 void Input::check(int status) {

@@ -10,12 +10,19 @@ namespace faro::arrow {
 
 /// One batch of a stream. It may outlive the stream.
 struct Batch {
-    Owned<ArrowArray> array;
+    Owned<ArrowArray> array{};
+    /// A view of `array` that has the columns of Input::schema().
+    ArrowArray table{};
+    std::vector<ArrowArray*> columns{};
     /// One for each node of the stream's schema.
-    std::vector<View> views;
+    std::vector<View> views{};
     /// The column of a RangeIndex.
-    std::vector<std::uint64_t> range_values;
+    std::vector<std::uint64_t> range_values{};
+    std::array<const void*, 2> range_buffers{};
+    ArrowArray range{};
 
+    /// Fills `views` from `table`, which must be in host memory.
+    void make_views(const Type& schema);
     [[nodiscard]] std::uint64_t rows() const noexcept { return views[0].length; }
 };
 
@@ -31,6 +38,8 @@ public:
 
     /// The next batch, or null at the end.
     [[nodiscard]] std::unique_ptr<Batch> next();
+    /// The same for buffers that the host may be unable to read.
+    [[nodiscard]] std::unique_ptr<Batch> next_without_views();
 
 private:
     [[nodiscard]] std::uint64_t count_rows(std::uint64_t most,

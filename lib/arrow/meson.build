@@ -1,5 +1,6 @@
 core_sources += files(
   'append.cpp',
+  'array_copy.cpp',
   'conversion.cpp',
   'convert.cpp',
   'export.cpp',

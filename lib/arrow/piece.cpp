@@ -39,29 +39,6 @@ void walk(const Type& type, Out* out, const Visit& visit) {
     for (const auto& child : type.children) walk(child, out + child.at, visit);
 }
 
-/// An Extent as an aligned piece holds it.
-struct NodeHeader {
-    static constexpr int flags_at = 56;
-    static constexpr std::uint64_t width_mask = 15;
-    static constexpr std::uint64_t nullable = 16;
-    static constexpr std::uint64_t packed = 32;
-
-    static NodeHeader of(const Extent& extent, std::uint64_t flags = 0) noexcept {
-        flags |= extent.index_width | (extent.nullable ? nullable : 0);
-        return {extent.rows, flags << flags_at | extent.detail};
-    }
-    [[nodiscard]] bool has(std::uint64_t flag) const noexcept {
-        return (rest >> flags_at & flag) != 0;
-    }
-    [[nodiscard]] Extent extent() const noexcept {
-        return {rows, rest % (std::uint64_t{1} << flags_at),
-                static_cast<std::uint8_t>(rest >> flags_at & width_mask), has(nullable)};
-    }
-
-    std::uint64_t rows;
-    std::uint64_t rest;
-};
-
 bool has_detail(const Type& type) noexcept {
     return type.layout == ArrayLayout::binary || type.layout == ArrayLayout::view ||
            type.layout == ArrayLayout::dictionary;
@@ -90,6 +67,22 @@ void put_first_offset(const Type& type, BufferWriter& first) {
     if (first && (type.layout == ArrayLayout::binary || type.layout == ArrayLayout::list)) {
         std::memset(first.claim(type.width), 0, type.width);
     }
+}
+
+/// Places one node of an aligned piece, and returns its end.
+template <class Put>
+std::byte* place_node(const Type& node, Output& out, std::byte* memory, const Put& put) {
+    put(memory, NodeHeader::of(out.extent));
+    memory += sizeof(NodeHeader);
+    const auto sizes = buffer_bytes(node, out.extent);
+    for (std::size_t buffer = 0; buffer < writers.size(); ++buffer) {
+        const auto bytes = sizes[buffer];
+        out.*writers[buffer] = {bytes > 0 ? memory : nullptr};
+        memory += padded(bytes);
+        static_assert(sizeof(NodeHeader) == piece_alignment);
+        if (bytes != padded(bytes)) put(memory - piece_alignment, NodeHeader{});
+    }
+    return memory;
 }
 
 class Parser {
@@ -234,18 +227,18 @@ bool fits(const Type& type, const Output* out) {
 
 std::byte* lay_out(const Type& type, Output* out, std::byte* memory) {
     walk(type, out, [&](const Type& node, Output* its) {
-        store(memory, 0, NodeHeader::of(its->extent));
-        memory += sizeof(NodeHeader);
-        const auto sizes = buffer_bytes(node, its->extent);
-        for (std::size_t buffer = 0; buffer < writers.size(); ++buffer) {
-            const auto bytes = sizes[buffer];
-            its->*writers[buffer] = {bytes > 0 ? memory : nullptr};
-            memory += padded(bytes);
-            if (bytes != padded(bytes)) std::memset(memory - piece_alignment, 0, piece_alignment);
-        }
+        memory = place_node(node, *its, memory,
+                            [](std::byte* at, NodeHeader words) { store(at, 0, words); });
         rewind(node, its->extent);
         put_first_offset(node, its->first);
     });
+    return memory;
+}
+
+std::byte* lay_out_elsewhere(const Type& type, Output* out, std::byte* memory,
+                             const std::function<void(std::byte*, NodeHeader)>& put) {
+    walk(type, out,
+         [&](const Type& node, Output* its) { memory = place_node(node, *its, memory, put); });
     return memory;
 }
 
@@ -284,7 +277,6 @@ TableHeader::TableHeader(const Type& schema, const View* batch, std::uint64_t ty
 }
 
 std::byte* TableHeader::write(std::uint64_t rows, bool packed, std::byte* memory) const noexcept {
-    static_assert(sizeof(NodeHeader) == node_header_bytes);
     store(memory, 0, NodeHeader::of({rows, type_number_}, packed ? NodeHeader::packed : 0));
     memory += node_header_bytes;
     return packed ? std::ranges::copy(nullable_, memory).out : memory;

@@ -8,6 +8,7 @@
 // whether it has a validity buffer.
 #pragma once
 
+#include "lib/arrow/node_header.hpp"
 #include "lib/arrow/view.hpp"
 #include "lib/memory/copy.hpp"
 
@@ -15,23 +16,6 @@
 #include <functional>
 
 namespace faro::arrow {
-
-/// Enough for every Arrow type.
-inline constexpr std::size_t piece_alignment = 16;
-
-[[nodiscard]] constexpr std::uint64_t padded(std::uint64_t bytes) noexcept {
-    return (bytes + piece_alignment - 1) / piece_alignment * piece_alignment;
-}
-
-/// The size of one node of a piece. An aligned piece holds it in 16 bytes.
-struct Extent {
-    std::uint64_t rows = 0;
-    /// The bytes of its strings. For a dictionary, the number by which its values are shared, or 0
-    /// if they follow as its child. For a table, the sender's number for its type. Below 2^56.
-    std::uint64_t detail = 0;
-    std::uint8_t index_width = 0;
-    bool nullable = false;
-};
 
 /// A small buffer that passes its bytes to `emit` whenever it is full.
 class ChunkedSink {
@@ -111,6 +95,13 @@ struct Output {
 /// Places the piece at `memory`, and prepares `out` for the same rows again. Returns the end.
 std::byte* lay_out(const Type& type, Output* out, std::byte* memory);
 
+/// For a piece in memory that the host cannot write. It gives `out` the start of each buffer, and
+/// `put` the headers and the padding, which must be written before the buffers.
+std::byte* lay_out_elsewhere(const Type& type, Output* out, std::byte* memory,
+                             const std::function<void(std::byte*, NodeHeader)>& put);
+/// A header, and the padding of three buffers.
+inline constexpr std::size_t most_stores_per_node = 4;
+
 /// Whether a column's Extent follows from its number of rows and whether it has nulls.
 [[nodiscard]] inline bool is_flat(const Type& column) noexcept {
     return column.layout == ArrayLayout::fixed || column.layout == ArrayLayout::boolean ||
@@ -128,8 +119,6 @@ struct ColumnBytes {
 
 /// lay_out() for one column of a packed piece.
 std::byte* lay_out_packed(const Type& column, Output* out, std::byte* memory);
-
-inline constexpr std::size_t node_header_bytes = 16;
 
 /// The start of a piece whose columns are laid out one by one.
 class TableHeader {

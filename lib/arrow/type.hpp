@@ -118,7 +118,7 @@ void export_type(const Type& type, ArrowSchema* out);
 void put_type(Writer& writer, const Type& type);
 [[nodiscard]] Type get_type(Reader& reader);
 
-/// Owns one of Arrow's three structures.
+/// Owns one of Arrow's structures.
 template <class Arrow>
 struct Owned : Arrow {
     Owned() noexcept : Arrow{} {}

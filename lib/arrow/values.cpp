@@ -151,6 +151,12 @@ void FitCheck::check(const View* batch) {
     }
 }
 
+bool FitCheck::may_fail(const std::function<bool(const Type&)>& has_nulls) const {
+    return std::ranges::any_of(conversion_.children, [&](const Conversion& column) {
+        return at_risk_.contains(&column) || (!column.to->is_nullable() && has_nulls(*column.from));
+    });
+}
+
 void FitCheck::check_rows(const Conversion& field, const View* view, std::uint64_t first,
                           std::uint64_t count, bool takes_nulls) {
     const bool at_risk = at_risk_.contains(&field);

@@ -25,6 +25,9 @@ public:
     /// Throws `mismatch` for a value or a null that does not fit. Call after sharing dictionaries.
     void check(const View* batch);
 
+    /// Whether check() can throw for a batch, given which of the stream's columns may have nulls.
+    [[nodiscard]] bool may_fail(const std::function<bool(const Type&)>& has_nulls) const;
+
 private:
     void check_rows(const Conversion& field, const View* view, std::uint64_t first,
                     std::uint64_t count, bool takes_nulls);

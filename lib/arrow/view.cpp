@@ -73,16 +73,10 @@ void View::check(const Type& type) const {
     if (!sound) throw Malformed(type);
 }
 
-void import_array(const Type& type, const ArrowArray* array, View* view) {
+void check_shape(const Type& type, const ArrowArray* array) {
     if (array == nullptr || array->length < 0 || array->offset < 0) throw Malformed(type);
-    *view = {};
-    view->length = array->length;
-    view->offset = array->offset;
-    view->absent = type.layout == ArrayLayout::null;
-    if (view->absent) return;
-
-    const bool dictionary = type.layout == ArrayLayout::dictionary;
-    const auto children = dictionary ? 0 : std::ssize(type.children);
+    if (type.layout == ArrayLayout::null) return;
+    const auto children = type.layout == ArrayLayout::dictionary ? 0 : std::ssize(type.children);
     const int buffers = (has_validity(type.layout) ? 1 : 0) + count_buffers(type.layout);
     if ((type.layout == ArrayLayout::view ? array->n_buffers <= buffers
                                           : array->n_buffers != buffers) ||
@@ -90,6 +84,16 @@ void import_array(const Type& type, const ArrowArray* array, View* view) {
         (children > 0 && array->children == nullptr)) {
         throw Malformed(type);
     }
+}
+
+void import_array(const Type& type, const ArrowArray* array, View* view) {
+    check_shape(type, array);
+    *view = {};
+    view->length = array->length;
+    view->offset = array->offset;
+    view->absent = type.layout == ArrayLayout::null;
+    if (view->absent) return;
+
     const auto* next = array->buffers;
     const auto take = [&] { return static_cast<const std::byte*>(*next++); };
     if (has_validity(type.layout)) view->validity = take();
@@ -114,12 +118,12 @@ void import_array(const Type& type, const ArrowArray* array, View* view) {
             view->string_bytes = load_number(view->first, type.width, view->offset + view->length);
         }
     }
-    if (dictionary) {
+    if (type.layout == ArrayLayout::dictionary) {
         import_array(type.children[0], array->dictionary, view + 1);
         view->values = view + 1;
         view->index_width = static_cast<std::uint8_t>(type.width);
     }
-    for (std::int64_t child = 0; child < children; ++child) {
+    for (std::int64_t child = 0; child < array->n_children; ++child) {
         import_array(type.children[child], array->children[child], view + type.children[child].at);
     }
     view->check(type);

@@ -4,6 +4,7 @@
 #include "lib/arrow/type.hpp"
 
 #include <array>
+#include <functional>
 #include <memory>
 
 namespace faro::arrow {
@@ -170,12 +171,16 @@ struct View {
     }
 }
 
+/// Throws Malformed unless `array` has the buffers and children of its type. It reads no buffer.
+void check_shape(const Type& type, const ArrowArray* array);
+
 /// Fills `type.nodes` views of `array`.
 void import_array(const Type& type, const ArrowArray* array, View* view);
 
 /// Exports a parsed piece without a copy. `owner` is kept until the last node is released.
+/// If the host cannot read the buffers, `nulls_in` counts the nulls of a view that has a validity.
 void export_array(const Type& type, const View* view, std::shared_ptr<const void> owner,
-                  ArrowArray* out);
+                  ArrowArray* out, const std::function<std::uint64_t(const View&)>& nulls_in = {});
 
 /// Whether two imported arrays, which are both alive, are the same memory.
 [[nodiscard]] bool same_memory(const Type& type, const View* one, const View* other) noexcept;

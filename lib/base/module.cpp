@@ -31,7 +31,10 @@ void look_for_modules_in(std::string_view directory) {
 
 const void* load_module(std::string_view name) {
     const auto file = (module_directory / fmt::format("{}.so", name)).string();
-    void* handle = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+    constexpr int flags = RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE;
+    const auto soname = fmt::format("{}.so", name);
+    void* handle = name.starts_with("lib") ? dlopen(soname.c_str(), flags | RTLD_NOLOAD) : nullptr;
+    if (handle == nullptr) handle = dlopen(file.c_str(), flags);
     if (handle == nullptr) {
         const std::string reason = dlerror();
         // dlopen() sets no errno, so this finds out whether descriptors have run out.

@@ -13,7 +13,9 @@ struct Module {
 };
 
 /// Loads faro/NAME.so from libfaro's directory, never to unload it, and returns its entry. Throws
-/// `unsupported`, with the reason, if it is absent, lacks a library or is of another version.
+/// `unsupported`, with the reason, if it is absent, lacks a library or is of another version. If
+/// NAME starts with "lib", a library of that name that the process has loaded already is used
+/// instead.
 [[nodiscard]] const void* load_module(std::string_view name);
 
 /// For a program that has the core linked in, and so has no libfaro to look beside. Call it before

@@ -81,6 +81,12 @@ bool set_reduce_order(std::string_view text, Settings& settings) {
     return word == "any" || word == "rank";
 }
 
+bool set_gpu_direct(std::string_view text, Settings& settings) {
+    const auto word = lowercase(trim(text));
+    settings.gpu_direct = word == "auto";
+    return word == "auto" || word == "off";
+}
+
 bool set_compression(std::string_view text, Settings& settings) {
     constexpr std::array<std::string_view, 4> names{"auto", "none", "lz4", "zstd"};
     const auto* found = std::ranges::find(names, lowercase(trim(text)));
@@ -132,6 +138,9 @@ constexpr std::array table{
     Setting{"FARO_DEVICE_MEMORY_LIMIT", "", "its share of a quarter of the GPU's memory",
             "GPU memory for all of a rank's shuffles", "a size above zero, such as 256MiB or 1.5GB",
             set_bytes<&Settings::device_memory_limit>},
+    Setting{"FARO_GPU_DIRECT", "auto", "",
+            "Whether shuffles send from GPU to GPU. With off, they go through host memory",
+            "auto or off", set_gpu_direct},
     Setting{"FARO_SPILL_DIR", "", "a temporary directory that is on a disk",
             "Where shuffles spill what does not fit", "directories, such as /mnt/a,/mnt/b",
             set_spill_directory},

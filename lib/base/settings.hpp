@@ -37,6 +37,7 @@ struct Settings {
     bool any_reduce_order = false;
     std::optional<std::size_t> memory_limit;
     std::optional<std::size_t> device_memory_limit;
+    bool gpu_direct = true;
     std::string spill_directory;
     Compression compression = Compression::automatic;
     LogLevel log = LogLevel::warn;

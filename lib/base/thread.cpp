@@ -8,6 +8,11 @@
 #include <system_error>
 
 namespace faro {
+namespace {
+
+thread_local bool own_thread = false;
+
+}  // namespace
 
 SignalsBlocked::SignalsBlocked() {
     sigset_t all;
@@ -26,11 +31,16 @@ std::thread start_thread(const char* name, std::function<void()> body) {
     try {
         return std::thread([name, body = std::move(body)] {
             pthread_setname_np(pthread_self(), name);
+            own_thread = true;
             body();
         });
     } catch (const std::system_error&) {
         fail(ErrorCode::out_of_resources, "cannot start a thread: {}", explain_thread_limit());
     }
+}
+
+bool is_own_thread() noexcept {
+    return own_thread;
 }
 
 }  // namespace faro

@@ -22,4 +22,7 @@ private:
 /// `name` has at most 15 characters.
 [[nodiscard]] std::thread start_thread(const char* name, std::function<void()> body);
 
+/// Whether start_thread() made this thread, so that it must not run the program's code.
+[[nodiscard]] bool is_own_thread() noexcept;
+
 }  // namespace faro

@@ -15,7 +15,7 @@
 namespace faro {
 
 /// Must change with the format of any message or shared memory that ranks exchange.
-inline constexpr std::uint32_t wire_version = 3;
+inline constexpr std::uint32_t wire_version = 4;
 
 static_assert(std::endian::native == std::endian::little, "the wire is little-endian");
 

@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 
 namespace faro {
@@ -27,6 +28,20 @@ public:
     virtual void wait() = 0;
 };
 
+/// GPU memory that several processes of a host can map. It lasts until the last has unmapped it.
+class DeviceMapping {
+public:
+    /// Every size is a multiple of this.
+    static constexpr std::size_t granularity = std::size_t{2} << 20;
+
+    virtual ~DeviceMapping() = default;
+
+    [[nodiscard]] virtual std::span<std::byte> bytes() const noexcept = 0;
+
+    /// A new file descriptor for Device::import_mapping(), which the caller closes.
+    [[nodiscard]] virtual int export_descriptor() = 0;
+};
+
 /// One GPU. It lasts as long as the process. Any thread may call, whichever GPU is current there. A
 /// lack of memory is `out_of_resources` and changes nothing; other failures are `system`.
 class Device {
@@ -40,25 +55,18 @@ public:
         std::size_t memory_bytes = 0;
     };
 
-    /// How CUDA was set up on a thread.
-    struct Setting {
-        /// The GPU to go back to, if there is one.
-        std::optional<int> ordinal;
-        int capture_mode = 0;
-    };
-
     /// A guard for code that calls CUDA itself. It makes the GPU current on this thread, and keeps
     /// the calls from invalidating a CUDA graph that the program is capturing on another stream.
     class Current {
     public:
-        explicit Current(Device& device) : device_(device), before_(device.enter()) {}
+        explicit Current(Device& device) : device_(device), capture_mode_(device.enter()) {}
         Current(const Current&) = delete;
         Current& operator=(const Current&) = delete;
-        ~Current() { device_.return_to(before_); }
+        ~Current() { device_.leave(capture_mode_); }
 
     private:
         Device& device_;
-        Setting before_;
+        int capture_mode_;
     };
 
     [[nodiscard]] virtual const Facts& facts() const noexcept = 0;
@@ -69,9 +77,14 @@ public:
     /// Aligned to 256 bytes, and usable on any stream. Freeing it waits for all work on the GPU.
     [[nodiscard]] virtual std::shared_ptr<std::byte> allocate(std::size_t bytes) = 0;
 
-    /// As allocate(), but these two take effect in stream order and wait for nothing.
+    /// As allocate(), but in stream order, from a pool that makes no stream wait for another.
     [[nodiscard]] virtual void* allocate(std::size_t bytes, Stream stream) = 0;
     virtual void deallocate(void* memory, Stream stream) noexcept = 0;
+
+    [[nodiscard]] virtual std::unique_ptr<DeviceMapping> create_mapping(std::size_t bytes) = 0;
+    /// The memory may be another GPU's, if this one can reach that one.
+    [[nodiscard]] virtual std::unique_ptr<DeviceMapping> import_mapping(int descriptor,
+                                                                        std::size_t bytes) = 0;
 
     /// Pinned host memory, in pages that come from `source`, such as the shared heap. No copy may
     /// be pending when it is freed.
@@ -85,6 +98,12 @@ public:
     [[nodiscard]] virtual std::shared_ptr<const Stream> create_stream() = 0;
     [[nodiscard]] virtual std::unique_ptr<DeviceEvent> create_event() = 0;
 
+    /// Makes later work on `stream` wait for a cudaEvent_t of the program's.
+    virtual void follow(void* event, Stream stream) = 0;
+
+    /// Has no timeout, so it is only for a stream that waits for no peer.
+    virtual void wait(Stream stream) = 0;
+
     /// Throws `unsupported` if `stream` is recording a CUDA graph, and so runs nothing.
     virtual void refuse_capture(Stream stream) = 0;
 
@@ -92,8 +111,9 @@ protected:
     ~Device() = default;
 
 private:
-    virtual Setting enter() = 0;
-    virtual void return_to(const Setting& before) noexcept = 0;
+    /// Returns the thread's earlier capture mode.
+    virtual int enter() = 0;
+    virtual void leave(int capture_mode) noexcept = 0;
     virtual void pin(void* pages, std::size_t bytes) = 0;
     virtual void unpin(void* pages) noexcept = 0;
 };
@@ -105,8 +125,7 @@ private:
 
 /// The CUDA module's entry. Without a driver or a GPU, `count` and `open` throw `unsupported`.
 struct CudaModule {
-    /// As "13.0". The driver's is the newest CUDA that it can run, and empty if there is none.
-    std::string (*runtime_version)();
+    /// As "13.0": the newest CUDA that the driver can run. Empty if there is no driver.
     std::string (*driver_version)();
     int (*count)();
     Device& (*open)(const void* memory);

@@ -1,2 +1,2 @@
-core_sources += files('device.cpp')
-cuda_module_sources = files('module.cpp')
+core_sources += files('device.cpp', 'release_after.cpp')
+cuda_module_sources = files('mapping.cpp', 'module.cpp')

@@ -1,10 +1,9 @@
-// The CUDA module: Device as calls to the CUDA runtime.
+// The CUDA module: Device as calls to the driver. It needs no CUDA runtime, so it works beside the
+// one that the program has, of any version.
 #include "lib/base/module.hpp"
-#include "lib/base/error.hpp"
 #include "lib/device/device.hpp"
-
-#include <cuda.h>
-#include <cuda_runtime_api.h>
+#include "lib/device/driver.hpp"
+#include "lib/device/mapping.hpp"
 
 #include <array>
 #include <map>
@@ -13,53 +12,8 @@
 namespace faro::cuda {
 namespace {
 
-/// Keeps a failure of ours from showing in the program's next cudaGetLastError().
-bool succeeded(cudaError_t result) noexcept {
-    if (result != cudaSuccess) cudaGetLastError();
-    return result == cudaSuccess;
-}
-
-void check(cudaError_t result, std::string_view action) {
-    if (succeeded(result)) return;
-    fail(result == cudaErrorMemoryAllocation ? ErrorCode::out_of_resources : ErrorCode::system,
-         "CUDA cannot {}: {}", action, cudaGetErrorString(result));
-}
-
-void check(cudaError_t result, std::string_view verb, std::size_t bytes) {
-    if (result != cudaSuccess) check(result, fmt::format("{} {} bytes", verb, bytes));
-}
-
-cudaStream_t native(Stream stream) {
-    return static_cast<cudaStream_t>(stream.handle);
-}
-
-/// For destructors, which cannot report an error. At exit, CUDA may be gone before they run.
-template <class Release>
-void release(Device& device, Release call) noexcept {
-    try {
-        const Device::Current current(device);
-        succeeded(call());
-    } catch (const Error&) {
-    }
-}
-
-/// The runtime loads the driver, so the module need not link it.
-template <class Function>
-Function* from_driver(const char* name) {
-    void* function = nullptr;
-    check(cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault, nullptr),
-          "reach its driver");
-    if (function == nullptr) fail(ErrorCode::unsupported, "the NVIDIA driver lacks {}", name);
-    return reinterpret_cast<Function*>(function);
-}
-
-/// Whether this process has a context on a GPU.
-bool in_use(int ordinal) {
-    static auto* const get_state =
-        from_driver<decltype(cuDevicePrimaryCtxGetState)>("cuDevicePrimaryCtxGetState");
-    unsigned flags = 0;
-    int active = 0;
-    return get_state(ordinal, &flags, &active) != CUDA_SUCCESS || active != 0;
+CUstream native(Stream stream) {
+    return static_cast<CUstream>(stream.handle);
 }
 
 struct Place {
@@ -68,22 +22,15 @@ struct Place {
     bool managed;
 };
 
-/// Asks the driver, since cudaPointerGetAttributes() would create a context on the current GPU.
 Place place_of(const void* memory) {
-    static auto* const get =
-        from_driver<decltype(cuPointerGetAttributes)>("cuPointerGetAttributes");
     unsigned type = 0;
     int ordinal = 0;
     unsigned managed = 0;
     std::array names{CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
                      CU_POINTER_ATTRIBUTE_IS_MANAGED};
     std::array<void*, 3> values{&type, &ordinal, &managed};
-    const auto result =
-        get(names.size(), names.data(), values.data(), reinterpret_cast<CUdeviceptr>(memory));
-    if (result != CUDA_SUCCESS) {
-        fail(ErrorCode::system, "CUDA cannot look up a buffer: driver error {}",
-             static_cast<int>(result));
-    }
+    check(CU(cuPointerGetAttributes)(names.size(), names.data(), values.data(), address(memory)),
+          "look up a buffer");
     return {type == CU_MEMORYTYPE_DEVICE ? std::optional(ordinal) : std::nullopt, managed != 0};
 }
 
@@ -91,49 +38,51 @@ class CudaEvent final : public DeviceEvent {
 public:
     explicit CudaEvent(Device& device) : device_(device) {
         const Device::Current current(device_);
-        check(cudaEventCreateWithFlags(&event_, cudaEventDisableTiming), "create an event");
+        check(CU(cuEventCreate)(&event_, CU_EVENT_DISABLE_TIMING), "create an event");
     }
     CudaEvent(const CudaEvent&) = delete;
     CudaEvent& operator=(const CudaEvent&) = delete;
     ~CudaEvent() override {
-        release(device_, [this] { return cudaEventDestroy(event_); });
+        release(device_, [this] { CU(cuEventDestroy)(event_); });
     }
 
     void record(Stream stream) override {
         const Device::Current current(device_);
-        check(cudaEventRecord(event_, native(stream)), "use this stream with this GPU's buffers");
+        check(CU(cuEventRecord)(event_, native(stream)), "use this stream with this GPU's buffers");
     }
 
-    void precede(Stream stream) override {
-        const Device::Current current(device_);
-        check(cudaStreamWaitEvent(native(stream), event_, 0), "make a stream wait");
-    }
+    void precede(Stream stream) override { device_.follow(event_, stream); }
 
     bool reached() override {
         const Device::Current current(device_);
-        const auto result = cudaEventQuery(event_);
-        if (result != cudaErrorNotReady) check(result, "finish a stream's work");
-        return result == cudaSuccess;
+        const auto result = CU(cuEventQuery)(event_);
+        if (result != CUDA_ERROR_NOT_READY) check(result, "finish a stream's work");
+        return result == CUDA_SUCCESS;
     }
 
     void wait() override {
         const Device::Current current(device_);
-        check(cudaEventSynchronize(event_), "finish a stream's work");
+        check(CU(cuEventSynchronize)(event_), "finish a stream's work");
     }
 
 private:
     Device& device_;
-    cudaEvent_t event_ = nullptr;
+    CUevent event_ = nullptr;
 };
 
 class CudaDevice final : public Device {
 public:
     explicit CudaDevice(int ordinal) {
-        cudaDeviceProp properties{};
-        check(cudaGetDeviceProperties(&properties, ordinal), "describe a GPU");
+        constexpr auto action = "describe a GPU";
+        std::array<char, 256> name{};
         std::array<char, 32> bus_id{};
-        check(cudaDeviceGetPCIBusId(bus_id.data(), bus_id.size(), ordinal), "describe a GPU");
-        facts_ = {ordinal, properties.name, bus_id.data(), properties.totalGlobalMem};
+        std::size_t bytes = 0;
+        check(CU(cuDeviceGet)(&handle_, ordinal), action);
+        check(CU(cuDeviceGetName)(name.data(), name.size(), handle_), action);
+        check(CU(cuDeviceGetPCIBusId)(bus_id.data(), bus_id.size(), handle_), action);
+        check(CU(cuDeviceTotalMem)(&bytes, handle_), action);
+        facts_ = {ordinal, name.data(), bus_id.data(), bytes};
+        check(CU(cuDevicePrimaryCtxRetain)(&context_, handle_), "use a GPU");
     }
 
     const Facts& facts() const noexcept override { return facts_; }
@@ -145,35 +94,47 @@ public:
 
     std::shared_ptr<std::byte> allocate(std::size_t bytes) override {
         const Current current(*this);
-        void* memory = nullptr;
-        check(cudaMalloc(&memory, bytes), "allocate", bytes);
-        return {static_cast<std::byte*>(memory),
-                [this](std::byte* own) { release(*this, [own] { return cudaFree(own); }); }};
+        CUdeviceptr memory = 0;
+        if (bytes > 0) check(CU(cuMemAlloc)(&memory, bytes), "allocate", bytes);
+        return {pointer(memory), [this](std::byte* own) {
+                    release(*this, [own] { CU(cuMemFree)(address(own)); });
+                }};
     }
 
     void* allocate(std::size_t bytes, Stream stream) override {
         const Current current(*this);
-        void* memory = nullptr;
-        check(cudaMallocAsync(&memory, bytes, native(stream)), "allocate", bytes);
-        return memory;
+        CUdeviceptr memory = 0;
+        if (bytes == 0) return nullptr;
+        check(CU(cuMemAllocFromPoolAsync)(&memory, bytes, pool(), native(stream)), "allocate",
+              bytes);
+        return pointer(memory);
     }
 
     void deallocate(void* memory, Stream stream) noexcept override {
-        release(*this, [&] { return cudaFreeAsync(memory, native(stream)); });
+        if (memory == nullptr) return;
+        release(*this, [&] { CU(cuMemFreeAsync)(address(memory), native(stream)); });
+    }
+
+    std::unique_ptr<DeviceMapping> create_mapping(std::size_t bytes) override {
+        return cuda::create_mapping(*this, handle_, bytes);
+    }
+
+    std::unique_ptr<DeviceMapping> import_mapping(int descriptor, std::size_t bytes) override {
+        return cuda::import_mapping(*this, descriptor, bytes);
     }
 
     void copy(void* to, const void* from, std::size_t bytes, Stream stream) override {
         if (bytes == 0) return;
         const Current current(*this);
-        check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, native(stream)), "copy", bytes);
+        check(CU(cuMemcpyAsync)(address(to), address(from), bytes, native(stream)), "copy", bytes);
     }
 
     std::shared_ptr<const Stream> create_stream() override {
         const Current current(*this);
-        cudaStream_t created = nullptr;
-        check(cudaStreamCreateWithFlags(&created, cudaStreamNonBlocking), "create a stream");
+        CUstream created = nullptr;
+        check(CU(cuStreamCreate)(&created, CU_STREAM_NON_BLOCKING), "create a stream");
         return {new Stream{created}, [this](const Stream* stream) {
-                    release(*this, [&] { return cudaStreamDestroy(native(*stream)); });
+                    release(*this, [&] { CU(cuStreamDestroy)(native(*stream)); });
                     delete stream;
                 }};
     }
@@ -182,73 +143,97 @@ public:
         return std::make_unique<CudaEvent>(*this);
     }
 
+    void follow(void* event, Stream stream) override {
+        const Current current(*this);
+        check(CU(cuStreamWaitEvent)(native(stream), static_cast<CUevent>(event), 0),
+              "make a stream wait");
+    }
+
+    void wait(Stream stream) override {
+        const Current current(*this);
+        check(CU(cuStreamSynchronize)(native(stream)), "finish a stream's work");
+    }
+
     void refuse_capture(Stream stream) override {
         const Current current(*this);
-        auto status = cudaStreamCaptureStatusNone;
-        const auto result = cudaStreamIsCapturing(native(stream), &status);
-        if (succeeded(result) && status == cudaStreamCaptureStatusNone) return;
+        auto status = CU_STREAM_CAPTURE_STATUS_NONE;
+        const auto result = CU(cuStreamIsCapturing)(native(stream), &status);
+        if (result == CUDA_SUCCESS && status == CU_STREAM_CAPTURE_STATUS_NONE) return;
         // The legacy stream answers so while a stream that it would wait for is capturing.
-        if (result != cudaErrorStreamCaptureImplicit) check(result, "use this stream");
+        if (result != CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) check(result, "use this stream");
         fail(ErrorCode::unsupported,
              "the stream is capturing a CUDA graph, which could not replay the host's part");
     }
 
 private:
-    Setting enter() override {
-        Setting before;
-        int ordinal = 0;
-        check(cudaGetDevice(&ordinal), "name the current GPU");
-        if (ordinal != facts_.ordinal) {
-            // A thread that never chose is on GPU 0. Going back would create a context there, of
-            // hundreds of megabytes, for every rank of the host.
-            if (in_use(ordinal)) before.ordinal = ordinal;
-            check(cudaSetDevice(facts_.ordinal), "use a GPU");
-        }
+    int enter() override {
+        check(CU(cuCtxPushCurrent)(context_), "use a GPU");
         // In the default mode, no thread may allocate, pin or wait while any thread captures.
-        auto mode = cudaStreamCaptureModeRelaxed;
-        succeeded(cudaThreadExchangeStreamCaptureMode(&mode));
-        before.capture_mode = mode;
-        return before;
+        auto mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+        CU(cuThreadExchangeStreamCaptureMode)(&mode);
+        return mode;
     }
 
-    void return_to(const Setting& before) noexcept override {
-        auto mode = static_cast<cudaStreamCaptureMode>(before.capture_mode);
-        succeeded(cudaThreadExchangeStreamCaptureMode(&mode));
-        if (before.ordinal) succeeded(cudaSetDevice(*before.ordinal));
+    void leave(int capture_mode) noexcept override {
+        auto mode = static_cast<CUstreamCaptureMode>(capture_mode);
+        CU(cuThreadExchangeStreamCaptureMode)(&mode);
+        CUcontext popped = nullptr;
+        CU(cuCtxPopCurrent)(&popped);
     }
 
     void pin(void* pages, std::size_t bytes) override {
         const Current current(*this);
-        check(cudaHostRegister(pages, bytes, cudaHostRegisterDefault), "pin", bytes);
+        check(CU(cuMemHostRegister)(pages, bytes, 0), "pin", bytes);
     }
 
     void unpin(void* pages) noexcept override {
-        release(*this, [pages] { return cudaHostUnregister(pages); });
+        release(*this, [pages] { CU(cuMemHostUnregister)(pages); });
     }
 
+    /// The default pool may reuse memory by making a stream wait for the program's streams.
+    CUmemoryPool pool() {
+        const std::lock_guard lock(mutex_);
+        if (pool_ != nullptr) return pool_;
+        CUmemPoolProps properties{};
+        properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
+        properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, facts_.ordinal};
+        check(CU(cuMemPoolCreate)(&pool_, &properties), "create a memory pool");
+        int off = 0;
+        check(CU(cuMemPoolSetAttribute)(pool_, CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES,
+                                        &off),
+              "create a memory pool");
+        return pool_;
+    }
+
+    CUdevice handle_ = 0;
+    CUcontext context_ = nullptr;
     Facts facts_;
+    std::mutex mutex_;
+    CUmemoryPool pool_ = nullptr;
 };
 
-template <cudaError_t (*get)(int*)>
-std::string version() {
+std::string driver_version() {
     int number = 0;
-    if (!succeeded(get(&number)) || number == 0) return {};
+    if (driver() == nullptr || CU(cuDriverGetVersion)(&number) != CUDA_SUCCESS) return {};
     return fmt::format("{}.{}", number / 1000, number % 1000 / 10);
 }
 
 int count() {
+    if (driver() == nullptr)
+        fail(ErrorCode::unsupported, "CUDA finds no GPU: no NVIDIA driver is installed");
     int gpus = 0;
-    const auto result = cudaGetDeviceCount(&gpus);
-    if (succeeded(result)) return gpus;
+    auto result = CU(cuInit)(0);
+    if (result == CUDA_SUCCESS) result = CU(cuDeviceGetCount)(&gpus);
+    if (result == CUDA_SUCCESS && gpus > 0) return gpus;
     fail(ErrorCode::unsupported, "CUDA finds no GPU: {}",
-         version<cudaDriverGetVersion>().empty() ? "no NVIDIA driver is installed"
-                                                 : cudaGetErrorString(result));
+         text_of(result == CUDA_SUCCESS ? CUDA_ERROR_NO_DEVICE : result));
 }
 
 Device& open(const void* memory) {
     count();
-    int ordinal = 0;
-    check(cudaGetDevice(&ordinal), "name the current GPU");
+    // A thread that has no context is on GPU 0, as for the runtime.
+    CUdevice ordinal = 0;
+    if (CU(cuCtxGetDevice)(&ordinal) != CUDA_SUCCESS) ordinal = 0;
     if (memory != nullptr) {
         if (const auto place = place_of(memory); !place.managed)
             ordinal = place.gpu.value_or(ordinal);
@@ -260,8 +245,7 @@ Device& open(const void* memory) {
     return devices.try_emplace(ordinal, ordinal).first->second;
 }
 
-constexpr CudaModule entry{version<cudaRuntimeGetVersion>, version<cudaDriverGetVersion>, count,
-                           open};
+constexpr CudaModule entry{driver_version, count, open};
 
 }  // namespace
 }  // namespace faro::cuda

@@ -46,23 +46,45 @@ foreach family, mpi : mpi_families
   )
 endforeach
 
+# These link no CUDA runtime, so they work beside a program that has any version of it.
 gpu_modules = []
 foreach name, module : {
-  'cuda': {'sources': cuda_module_sources, 'library': cuda_dep},
-  'nccl': {'sources': nccl_module_sources, 'library': nccl_dep},
+  'cuda': {'sources': cuda_module_sources, 'found': cuda_dep.found(), 'library': dependency('dl')},
+  'nccl': {'sources': nccl_module_sources, 'found': nccl_dep.found(), 'library': nccl_dep},
 }
-  if module['library'].found()
+  if module['found']
     gpu_modules += shared_module(
       name,
       module['sources'],
       name_prefix: '',
       include_directories: source_include,
-      dependencies: [fmt_dep, cuda_dep, module['library']],
+      dependencies: [fmt_dep, cuda_headers_dep, module['library']],
       install: true,
       install_dir: module_dir,
     )
   endif
 endforeach
+
+# Newer GPUs compile the PTX when they load it.
+if nvcc.found()
+  gpu_modules += custom_target(
+    input: kernels_source,
+    output: 'libfaro-kernels.so',
+    depfile: 'libfaro-kernels.d',
+    command: [
+      [nvcc, '-ccbin', cxx.cmd_array()[-1], '-std=c++20', '-O2', '--expt-relaxed-constexpr'],
+      ['-gencode=arch=compute_80,code=sm_80', '-gencode=arch=compute_90,code=[sm_90,compute_90]'],
+      ['-DFARO_VERSION="@0@"'.format(meson.project_version()), '-DNDEBUG'],
+      ['-I', meson.project_source_root(), '-I', meson.project_source_root() / 'include'],
+      ['-shared', '-cudart=static', '-Xcompiler=-fPIC,-fvisibility=hidden'],
+      ['-Xlinker=--exclude-libs,ALL,-soname,libfaro-kernels.so'],
+      ['-MD', '-MF', '@DEPFILE@', '-o', '@OUTPUT@', '@INPUT@'],
+    ],
+    install: true,
+    install_dir: module_dir,
+    install_tag: 'runtime',
+  )
+endif
 
 # `faro run` preloads this one into programs that have no sanitizer's runtime.
 line_buffering_module = shared_module(

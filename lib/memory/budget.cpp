@@ -3,7 +3,7 @@
 #include "lib/base/error.hpp"
 #include "lib/base/thread.hpp"
 #include "lib/base/units.hpp"
-#include "lib/memory/device_budget.hpp"
+#include "lib/memory/gpu_memory.hpp"
 
 #include <algorithm>
 #include <bit>
@@ -23,12 +23,15 @@ std::size_t left_of(std::size_t whole, std::size_t used) noexcept {
 
 }  // namespace
 
-Budget::Budget(std::shared_ptr<Heap> heap, std::size_t limit, std::shared_ptr<DeviceBudget> device,
+Budget::Budget(std::shared_ptr<Heap> heap, std::size_t limit, std::shared_ptr<GpuMemory> gpu,
                Duration idle_time)
     : heap_(std::move(heap)),
-      device_(std::move(device)),
+      gpu_(std::move(gpu)),
       idle_time_(idle_time),
-      total_{std::max(limit, least_limit)} {}
+      total_{std::max(limit, least_limit), reserve(std::max(limit, least_limit))} {}
+
+Budget::Budget(std::shared_ptr<PageSource> heap, OnGpu gpu)
+    : heap_(std::move(heap)), idle_time_(usual_idle_time), total_{gpu.limit, 0} {}
 
 Budget::~Budget() {
     {
@@ -67,6 +70,20 @@ std::size_t Budget::give_back(std::size_t bytes) {
     }
 }
 
+std::shared_ptr<std::byte> Budget::borrow(std::size_t bytes) {
+    const SizeClass size_class(Pinning::none, round_up(bytes));
+    Pages pages;
+    {
+        const std::lock_guard lock(mutex_);
+        last_use_ = Clock::now();
+        if (auto warm = pool_.extract(size_class)) {
+            pooled_ -= size_class.second;
+            pages = std::move(warm.mapped());
+        }
+    }
+    return pooling(pages ? std::move(pages) : allocate(size_class.second), size_class);
+}
+
 std::size_t Budget::round_up(std::size_t bytes) noexcept {
     const auto step = std::max(Heap::alignment, std::bit_floor(bytes) / 16);
     return std::max(step, (bytes + step - 1) / step * step);
@@ -77,7 +94,7 @@ std::size_t Budget::reserve(std::size_t limit) noexcept {
 }
 
 std::size_t Budget::Counters::room(Use use) const noexcept {
-    return left_of(use == Use::spilling ? limit : limit - reserve(limit), held);
+    return left_of(use == Use::spilling ? limit : limit - reserve, held);
 }
 
 /// Staging may take half of the limit. The last eighth is for threads whose share is nothing.
@@ -139,6 +156,33 @@ std::size_t Budget::evict(std::size_t bytes, std::vector<Pages>& evicted) {
     return before - pooled_;
 }
 
+/// The program may have filled the GPU, while the pool holds blocks of other sizes.
+Budget::Pages Budget::allocate(std::size_t bytes) {
+    try {
+        return heap_->allocate_to_fill(bytes);
+    } catch (const Error& error) {
+        std::vector<Pages> evicted;
+        const std::lock_guard lock(mutex_);
+        if (error.code() != ErrorCode::out_of_resources || evict(SIZE_MAX, evicted) == 0) throw;
+    }
+    return heap_->allocate_to_fill(bytes);
+}
+
+Budget::Pages Budget::pooling(Pages pages, SizeClass size_class) {
+    auto* const data = pages.get();
+    return {data, [pages = std::move(pages), size_class, home = weak_from_this(),
+                   fork_guard = ForkGuard()](std::byte*) mutable {
+                // Unpinning or unmapping would call CUDA, which does not survive a fork.
+                // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks)
+                if (fork_guard.forked()) return static_cast<void>(new Pages(std::move(pages)));
+                try {
+                    if (const auto alive = home.lock()) alive->pool(std::move(pages), size_class);
+                } catch (const std::exception&) {
+                    // Pages that cannot be pooled go back to the system.
+                }
+            }};
+}
+
 void Budget::pool(Pages pages, SizeClass size_class) {
     const auto bytes = size_class.second;
     std::vector<Pages> evicted;
@@ -191,7 +235,10 @@ void Block::swap(Block& other) noexcept {
 }
 
 Account::Account(std::shared_ptr<Budget> budget, std::size_t cap) noexcept
-    : budget_(std::move(budget)), own_{std::clamp(cap, Budget::least_limit, budget_->limit())} {}
+    : budget_(std::move(budget)), own_{budget_->limit(), budget_->total_.reserve} {
+    cap = std::max(cap, Budget::least_limit);
+    if (cap < own_.limit) own_ = {cap, Budget::reserve(cap)};
+}
 
 Block Account::try_take(std::size_t bytes, Use use, Pinning pinning) {
     if (bytes > limit()) return {};
@@ -202,22 +249,14 @@ Block Account::try_take(std::size_t bytes, Use use, Pinning pinning) {
             return &reservation->account_ == this || !reservation->lets_others_pass();
         };
         if (use != Use::spilling && std::ranges::any_of(budget_->waiting_, goes_first)) return {};
-        if (!try_charge(bytes, use)) return {};
+        if (use == Use::staging ? !try_stage(bytes) : !try_charge(bytes, use)) return {};
     }
     return make_block(bytes, use, pinning);
 }
 
 std::optional<Block> Account::try_count(std::size_t bytes) {
     const std::lock_guard lock(budget_->mutex_);
-    const auto fits = [&](const Budget::Counters& counters) {
-        return bytes <= left_of(counters.limit / 4, counters.staged);
-    };
-    if (!fits(own_) || !fits(budget_->total_) || !budget_->waiting_.empty() ||
-        !try_charge(bytes, Use::staging)) {
-        return std::nullopt;
-    }
-    own_.staged += bytes;
-    budget_->total_.staged += bytes;
+    if (!budget_->waiting_.empty() || !try_stage(bytes)) return std::nullopt;
     std::optional<Block> block(std::in_place);
     block->account_ = shared_from_this();
     block->size_ = bytes;
@@ -260,6 +299,16 @@ bool Account::try_charge(std::size_t bytes, Use use) noexcept {
     return true;
 }
 
+bool Account::try_stage(std::size_t bytes) noexcept {
+    const auto fits = [&](const Budget::Counters& counters) {
+        return bytes <= left_of(counters.limit / 4, counters.staged);
+    };
+    if (!fits(own_) || !fits(budget_->total_) || !try_charge(bytes, Use::staging)) return false;
+    own_.staged += bytes;
+    budget_->total_.staged += bytes;
+    return true;
+}
+
 void Account::refund(std::size_t bytes, Use use) noexcept {
     own_.held -= bytes;
     budget_->total_.held -= bytes;
@@ -286,7 +335,7 @@ Block Account::make_block(std::size_t bytes, Use use, Pinning pinning) {
     block.use_ = use;
 
     auto& budget = *budget_;
-    auto* const device = budget.device().device();
+    auto* const device = budget.gpu_ ? budget.gpu_->device() : nullptr;
     if (device == nullptr || bytes < least_pinned) pinning = Pinning::none;
     Budget::Pages pages;
     std::vector<Budget::Pages> evicted;
@@ -319,21 +368,8 @@ Block Account::make_block(std::size_t bytes, Use use, Pinning pinning) {
         // Pageable memory is slower, but works.
         pinning = Pinning::none;
     }
-    if (!pages) pages = budget.heap_->allocate_to_fill(bytes);
-
-    auto* const data = pages.get();
-    block.memory_ = {
-        data, [pages = std::move(pages), size_class = Budget::SizeClass(pinning, block.size_),
-               home = std::weak_ptr(budget_), fork_guard = ForkGuard()](std::byte*) mutable {
-            // Unpinning would call CUDA, which does not survive a fork.
-            // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks)
-            if (fork_guard.forked()) return static_cast<void>(new Budget::Pages(std::move(pages)));
-            try {
-                if (const auto alive = home.lock()) alive->pool(std::move(pages), size_class);
-            } catch (const std::exception&) {
-                // Pages that cannot be pooled go back to the system.
-            }
-        }};
+    if (!pages) pages = budget.allocate(bytes);
+    block.memory_ = budget.pooling(std::move(pages), {pinning, block.size_});
     return block;
 }
 
@@ -346,7 +382,7 @@ Reservation::Reservation(Account& account, std::size_t bytes, Use use, int rank,
       wake_(std::move(wake)) {
     auto& budget = *account.budget_;
     const std::lock_guard lock(budget.mutex_);
-    if (bytes > account.limit() / 6) {
+    if (bytes > account.largest_block()) {
         blame(rank, ErrorCode::out_of_resources,
               "rank {} needs {} in one piece, which is too much for its memory limit of {}", rank,
               format_bytes(bytes), format_bytes(account.limit()));

@@ -13,7 +13,7 @@ namespace faro {
 
 class Account;
 class Reservation;
-class DeviceBudget;
+class GpuMemory;
 
 /// Pinned memory is copied to and from a GPU at full speed. It is given if the rank has a GPU.
 enum class Pinning : bool { wanted, none };
@@ -30,17 +30,27 @@ enum class Use : std::uint8_t {
     spilling,
 };
 
-/// A limit on blocks of the shared heap. Any thread may call.
+/// A limit on the blocks of a heap. A rank has one for host memory and one for GPU memory. Any
+/// thread may call.
 ///
 /// Touching fresh pages costs more than filling them, so freed blocks wait in a pool. They leave it
 /// when a limit needs their room, or when the pool has been idle for `idle_time`.
-class Budget {
+class Budget : public std::enable_shared_from_this<Budget> {
 public:
-    /// A lower limit has no room for one parcel beside the buffers, and counts as this.
+    static constexpr Duration usual_idle_time = 5s;
+    /// A lower limit on host memory has no room for one parcel beside the buffers, and counts as
+    /// this.
     static constexpr std::size_t least_limit = 64 * KiB;
 
-    Budget(std::shared_ptr<Heap> heap, std::size_t limit, std::shared_ptr<DeviceBudget> device,
-           Duration idle_time = 5s);
+    /// For host memory. `gpu`, which may be null, pins the blocks that want it.
+    Budget(std::shared_ptr<Heap> heap, std::size_t limit, std::shared_ptr<GpuMemory> gpu,
+           Duration idle_time = usual_idle_time);
+
+    /// Spilling from a GPU takes none of its memory, so this limit is exact and has no reserve.
+    struct OnGpu {
+        std::size_t limit;
+    };
+    Budget(std::shared_ptr<PageSource> heap, OnGpu gpu);
     Budget(const Budget&) = delete;
     Budget& operator=(const Budget&) = delete;
     ~Budget();
@@ -48,7 +58,12 @@ public:
     [[nodiscard]] std::size_t limit() const noexcept { return total_.limit; }
     [[nodiscard]] std::size_t held() const;
     [[nodiscard]] std::size_t pooled() const;
-    [[nodiscard]] DeviceBudget& device() const noexcept { return *device_; }
+    [[nodiscard]] const std::shared_ptr<GpuMemory>& gpu() const noexcept { return gpu_; }
+    /// Whether a reservation is waiting for the spiller.
+    [[nodiscard]] bool has_shortages() const noexcept;
+
+    /// Memory that is not counted. It comes from the pool if it can, and goes back there.
+    [[nodiscard]] std::shared_ptr<std::byte> borrow(std::size_t bytes);
 
     /// Returns at least `bytes` to the system if it can, spilling if it must, and says how much.
     std::size_t give_back(std::size_t bytes);
@@ -70,6 +85,7 @@ private:
 
     struct Counters {
         std::size_t limit;
+        std::size_t reserve;
         std::size_t held = 0;
         /// Includes staging that is still being waited for.
         std::size_t staged = 0;
@@ -80,7 +96,6 @@ private:
 
     /// The reservations that need the spiller, oldest first.
     [[nodiscard]] std::vector<Shortage> shortages() const;
-    [[nodiscard]] bool has_shortages() const noexcept;
     /// Fails the waiting reservations of `account`, or of every account if it is null.
     void refuse(const Account* account, const Error& cause) noexcept;
 
@@ -88,11 +103,14 @@ private:
     void grant_reservations() noexcept;
     [[nodiscard]] std::size_t evict(std::size_t bytes, std::vector<Pages>& evicted);
 
+    [[nodiscard]] Pages allocate(std::size_t bytes);
+    /// A pointer to `pages` that puts them in the pool when its last copy is gone.
+    [[nodiscard]] Pages pooling(Pages pages, SizeClass size_class);
     void pool(Pages pages, SizeClass size_class);
     void drain_when_idle();
 
-    std::shared_ptr<Heap> heap_;
-    std::shared_ptr<DeviceBudget> device_;
+    std::shared_ptr<PageSource> heap_;
+    std::shared_ptr<GpuMemory> gpu_;
     Duration idle_time_;
 
     mutable std::mutex mutex_;
@@ -144,7 +162,7 @@ public:
     Account(std::shared_ptr<Budget> budget, std::size_t cap) noexcept;
 
     /// At least `bytes`, of unspecified contents. Empty if there is no room, or a Reservation is
-    /// waiting for it. Staging and scratch need a Reservation.
+    /// waiting for it, or staging would pass a quarter of a limit. Scratch needs a Reservation.
     [[nodiscard]] Block try_take(std::size_t bytes, Use use = Use::records,
                                  Pinning pinning = Pinning::none);
 
@@ -163,9 +181,9 @@ public:
     /// The bytes that are left for records.
     [[nodiscard]] std::size_t room() const;
     [[nodiscard]] Spiller& spiller() const noexcept { return budget_->spiller_; }
-    [[nodiscard]] const std::shared_ptr<DeviceBudget>& device_budget() const noexcept {
-        return budget_->device_;
-    }
+    [[nodiscard]] Budget& budget() const noexcept { return *budget_; }
+    /// The most that a Reservation may ask for.
+    [[nodiscard]] std::size_t largest_block() const noexcept { return limit() / 6; }
 
     /// What the spiller must do if this account needs `bytes`.
     [[nodiscard]] Shortage shortage(std::size_t bytes) const;
@@ -180,6 +198,7 @@ private:
         return bytes > own_.room(Use::records) && limit() < budget_->limit();
     }
     [[nodiscard]] bool try_charge(std::size_t bytes, Use use) noexcept;
+    [[nodiscard]] bool try_stage(std::size_t bytes) noexcept;
     void refund(std::size_t bytes, Use use) noexcept;
     void unstage(std::size_t bytes, Use use) noexcept;
 

@@ -49,7 +49,7 @@ std::shared_ptr<std::byte> Heap::allocate_to_fill(std::size_t bytes) {
 
 void Heap::trim() {
     const std::lock_guard lock(mutex_);
-    for (const auto& [offset, bytes] : gap_at_) segment_->discard(offset, bytes);
+    for (const auto& [offset, bytes] : free_.gaps()) segment_->discard(offset, bytes);
 }
 
 void Heap::abandon(std::vector<std::shared_ptr<void>> blocks) noexcept {
@@ -60,8 +60,8 @@ void Heap::abandon(std::vector<std::shared_ptr<void>> blocks) noexcept {
 
 std::uint64_t Heap::take(std::size_t bytes) {
     const std::lock_guard lock(mutex_);
-    auto gap = gaps_by_size_.lower_bound({bytes, 0});
-    for (std::size_t region = 0; gap == gaps_by_size_.end(); ++region) {
+    for (std::size_t region = 0;; ++region) {
+        if (const auto offset = free_.take(bytes)) return *offset;
         if (region == Segment::region_count) {
             fail(ErrorCode::out_of_resources, "shared memory has no room for {} more",
                  format_bytes(bytes));
@@ -70,20 +70,15 @@ std::uint64_t Heap::take(std::size_t bytes) {
         const auto room = Segment::region_start(region + 1) - start;
         if (region_added_[region] || room < bytes) continue;
         segment_->add_region(region);
-        add_gap(start, room);
+        free_.add({start, start + room});
         region_added_[region] = true;
-        gap = gaps_by_size_.lower_bound({bytes, 0});
     }
-    const auto [room, offset] = *gap;
-    if (room > bytes) add_gap(offset + bytes, room - bytes);
-    remove_gap(offset, room);
-    return offset;
 }
 
 bool Heap::is_free_to_region_end(std::uint64_t offset) {
     const std::lock_guard lock(mutex_);
-    const auto gap = gap_at_.find(offset);
-    return gap != gap_at_.end() &&
+    const auto gap = free_.gaps().find(offset);
+    return gap != free_.gaps().end() &&
            offset + gap->second == Segment::region_start(Segment::region_of(offset) + 1);
 }
 
@@ -94,47 +89,21 @@ void Heap::give_back(std::uint64_t offset, std::size_t bytes) {
     const auto huge_end = (offset + bytes + huge_page - 1) / huge_page * huge_page;
     const std::lock_guard lock(mutex_);
     const auto region = Segment::region_of(offset);
-    if (const auto after = gap_at_.find(offset + bytes);
-        after != gap_at_.end() && Segment::region_of(after->first) == region) {
-        bytes += after->second;
-        remove_gap(after->first, after->second);
-    }
-    if (const auto after = gap_at_.lower_bound(offset); after != gap_at_.begin()) {
-        const auto [start, room] = *std::prev(after);
-        if (start + room == offset && Segment::region_of(start) == region) {
-            remove_gap(start, room);
-            offset = start;
-            bytes += room;
-        }
-    }
+    const auto gap =
+        free_.take_neighbours({offset, offset + bytes},
+                              {Segment::region_start(region), Segment::region_start(region + 1)});
     if (may_share_huge_pages(offset)) {
         // The free parts of the block's huge pages: what no block has used yet, and what Linux
         // could not give back earlier, because a page that a network card has pinned cannot be
         // split.
-        const auto start = std::max(offset, huge_start);
-        segment_->discard(start, std::min(offset + bytes, huge_end) - start);
+        const auto start = std::max(gap.start, huge_start);
+        segment_->discard(start, std::min(gap.end, huge_end) - start);
     }
     try {
-        add_gap(offset, bytes);
+        free_.add(gap);
     } catch (const std::bad_alloc&) {
         // The pages are free. Only this range of addresses cannot be used again.
     }
-}
-
-/// Changes nothing if it throws.
-void Heap::add_gap(std::uint64_t offset, std::size_t bytes) {
-    const auto added = gap_at_.emplace(offset, bytes).first;
-    try {
-        gaps_by_size_.emplace(bytes, offset);
-    } catch (...) {
-        gap_at_.erase(added);
-        throw;
-    }
-}
-
-void Heap::remove_gap(std::uint64_t offset, std::size_t bytes) {
-    gap_at_.erase(offset);
-    gaps_by_size_.erase({bytes, offset});
 }
 
 }  // namespace faro

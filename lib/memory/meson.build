@@ -1,9 +1,12 @@
 core_sources += files(
   'budget.cpp',
   'checksum.cpp',
+  'chunk_exchange.cpp',
   'copy.cpp',
   'default_limit.cpp',
-  'device_budget.cpp',
+  'device_heap.cpp',
+  'free_list.cpp',
+  'gpu_memory.cpp',
   'heap.cpp',
   'segment.cpp',
   'spill_file.cpp',

@@ -6,6 +6,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstring>
 
 namespace faro {
@@ -27,10 +28,10 @@ Descriptor open_socket() {
     });
 }
 
-/// One byte, with room for a descriptor.
+/// A few bytes, with room for a descriptor.
 struct DescriptorMessage {
-    char byte = 0;
-    iovec data{&byte, 1};
+    std::array<std::byte, longest_descriptor_message> bytes{};
+    iovec data{bytes.data(), 1};
     alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
     msghdr header{nullptr, 0, &data, 1, control.data(), control.size(), 0};
 };
@@ -55,12 +56,14 @@ std::optional<pid_t> process_of_same_user(const Descriptor& socket) {
     return known && owner.uid == geteuid() ? std::optional(owner.pid) : std::nullopt;
 }
 
-bool try_send_descriptor(const Descriptor& socket, int descriptor) {
+bool try_send_descriptor(const Descriptor& socket, int descriptor, ByteView bytes) {
     DescriptorMessage message;
+    std::ranges::copy(bytes, message.bytes.begin());
+    message.data.iov_len = std::max<std::size_t>(bytes.size(), 1);
     auto* rights = CMSG_FIRSTHDR(&message.header);
     *rights = {CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
     std::memcpy(CMSG_DATA(rights), &descriptor, sizeof descriptor);
-    while (sendmsg(socket.get(), &message.header, MSG_NOSIGNAL) != 1) {
+    while (sendmsg(socket.get(), &message.header, MSG_NOSIGNAL) <= 0) {
         if (errno != ETOOMANYREFS) return false;
         // The descriptors that all of this user's processes have in flight count against our limit.
         errno = EMFILE;
@@ -69,7 +72,7 @@ bool try_send_descriptor(const Descriptor& socket, int descriptor) {
     return true;
 }
 
-Descriptor try_receive_descriptor(const Descriptor& socket) {
+Descriptor try_receive_descriptor(const Descriptor& socket, std::size_t message_bytes) {
     return Descriptor::try_open([&] {
         DescriptorMessage message;
         int received = -1;
@@ -78,7 +81,7 @@ Descriptor try_receive_descriptor(const Descriptor& socket) {
             errno = ECONNRESET;
         } else if (const auto* rights = CMSG_FIRSTHDR(&message.header)) {
             std::memcpy(&received, CMSG_DATA(rights), sizeof received);
-            recv(socket.get(), &message.byte, 1, 0);
+            recv(socket.get(), message.bytes.data(), message_bytes, 0);
         } else {
             errno = EMFILE;  // The kernel drops a descriptor that it has no number for.
         }

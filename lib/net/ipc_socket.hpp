@@ -20,10 +20,16 @@ namespace faro {
 /// show it.
 [[nodiscard]] std::optional<pid_t> process_of_same_user(const Descriptor& socket);
 
-/// False, with errno set, if the descriptor was not sent.
-[[nodiscard]] bool try_send_descriptor(const Descriptor& socket, int descriptor);
+/// The longest message that can go with a descriptor.
+inline constexpr std::size_t longest_descriptor_message = 32;
+
+/// False, with errno set, if the descriptor was not sent. With no `message`, one byte goes with it.
+[[nodiscard]] bool try_send_descriptor(const Descriptor& socket, int descriptor,
+                                       ByteView message = {});
 
 /// Empty, with errno set, if none is there: ECONNRESET, or EMFILE if we had no room for it.
-[[nodiscard]] Descriptor try_receive_descriptor(const Descriptor& socket);
+/// On success, it also takes the `message_bytes` that came with the descriptor.
+[[nodiscard]] Descriptor try_receive_descriptor(const Descriptor& socket,
+                                                std::size_t message_bytes = 1);
 
 }  // namespace faro

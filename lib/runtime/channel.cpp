@@ -116,6 +116,12 @@ void Channel::cancel(Transfer& transfer) noexcept {
     }
 }
 
+bool Channel::takes_gpu_memory(int rank) const {
+    const auto access = runtime_->access();
+    const auto* const transport = access->transports.network(path(rank));
+    return transport != nullptr && transport->takes_gpu_memory();
+}
+
 void Channel::retire(std::shared_ptr<void> memory) noexcept {
     const auto access = runtime_->access();
     ChannelTable::hold(state_.retired, std::move(memory));

@@ -72,6 +72,9 @@ public:
     void start(Transfer& transfer, int rank, std::uint64_t tag, ByteView data);
     void expect(Transfer& transfer, int rank, std::uint64_t tag, std::span<std::byte> data);
 
+    /// Whether a Transfer with this remote member may be `on_gpu`, as far as this side goes.
+    [[nodiscard]] bool takes_gpu_memory(int rank) const;
+
     /// Returns once the transfer is not active, so that its memory is free. Takes a bounded time.
     void cancel(Transfer& transfer) noexcept;
 

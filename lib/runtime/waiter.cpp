@@ -1,6 +1,7 @@
 #include "lib/runtime/waiter.hpp"
 
 #include "lib/base/extensions.hpp"
+#include "lib/base/thread.hpp"
 
 #include <sched.h>
 
@@ -61,7 +62,7 @@ void Waiter::wait_until_done() {
     auto now = Clock::now();
     auto idle_since = now;
     int yields = 0;
-    auto next_hook = now + (hook ? hook_interval : forever);
+    auto next_hook = now + (hook && !is_own_thread() ? hook_interval : forever);
     if (!stall_monitor_) stall_monitor_.emplace(channel_, now, timeout());
     stall_monitor_->begin_blocking(now);
     for (;;) {

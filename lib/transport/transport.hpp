@@ -43,6 +43,8 @@ struct Transfer {
     /// Optional: memory around `data` that other transfers use too, such as its heap block. RDMA
     /// registers that once, rather than each transfer's part of it.
     std::span<std::byte> enclosing{};
+    /// `data` is GPU memory, on both sides. Only for a transport that takes_gpu_memory().
+    bool on_gpu = false;
 
     [[nodiscard]] bool is(State wanted) const noexcept {
         return state.load(std::memory_order_acquire) == wanted;
@@ -138,6 +140,8 @@ public:
     /// Starts an active transfer. It is done once its memory may be reused, and a message sent
     /// after that is not delivered before the receiver's Transfer has ended.
     virtual void start(Transfer& transfer) = 0;
+
+    [[nodiscard]] virtual bool takes_gpu_memory() const { return false; }
 
     /// Ends a started or claimed transfer that is still active, as soon as its memory is safe to
     /// reuse. The connection stays usable. The peer's side may stay active until it cancels too.

@@ -3,6 +3,7 @@
 #include "lib/transport/nccl/nccl.hpp"
 
 #include <dlfcn.h>
+#include <fmt/format.h>
 
 #include <cstring>
 #include <filesystem>
@@ -54,7 +55,10 @@ std::optional<std::string> why_not(const Rig& rig) {
 }  // namespace
 
 void* find_in_cuda(const char* name) {
-    void* function = dlsym(load("../lib/faro/cuda.so"), name);
+    // The double, if it has been loaded.
+    const auto runtime = fmt::format("libcudart.so.{}", CUDART_VERSION / 1000);
+    void* library = dlopen(runtime.c_str(), RTLD_NOW);
+    void* function = library != nullptr ? dlsym(library, name) : nullptr;
     if (function == nullptr) throw std::runtime_error(dlerror());
     return function;
 }
@@ -67,8 +71,8 @@ void use_doubles() {
     // Thread ranks call at once, and ThreadSanitizer cannot see the loader's own lock.
     static std::mutex loading;
     const std::lock_guard lock(loading);
-    load("device/doubles/libcudart.so");
-    load("device/doubles/libnccl.so");
+    for (const auto* name : {"cudart", "cuda", "nccl", "faro-kernels"})
+        load(fmt::format("device/doubles/lib{}.so", name));
 }
 
 std::optional<std::string> why_no_hardware(bool nccl) {
@@ -91,6 +95,12 @@ std::vector<Rig> rigs(const std::vector<Wiring>& wirings, const std::vector<int>
             if (!job.on_hosts()) all.push_back({true, nccl, job});
         }
     }
+    return all;
+}
+
+std::vector<Rig> without_nccl(const std::vector<Wiring>& wirings, int size) {
+    auto all = rigs(wirings, {size});
+    std::erase_if(all, [](const Rig& rig) { return rig.nccl; });
     return all;
 }
 
@@ -126,7 +136,7 @@ Outcome run_on_gpus(const Rig& rig,
     }
     auto job = rig.job;
     // Ranks that share a real GPU take turns of milliseconds.
-    if (rig.hardware) job.deadline = 5min;
+    if (rig.hardware) job.deadline = 60s;
     if (job.wiring == Wiring::tcp || job.wiring == Wiring::mixed) {
         job.environment.insert(job.environment.begin(), job.wiring == Wiring::tcp
                                                             ? "FARO_TRANSPORTS=tcp,nccl"

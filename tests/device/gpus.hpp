@@ -19,7 +19,7 @@
 #include "tests/device/doubles/doubles.hpp"
 #include "tests/support/ranks.hpp"
 
-/// A function of the CUDA runtime that faro has loaded, or of its double.
+/// A function of the CUDA runtime, as a program would call it, or of its double.
 #define CUDA(name) reinterpret_cast<decltype(&(name))>(::faro::test::find_in_cuda(#name))
 
 namespace faro::test {
@@ -47,6 +47,9 @@ std::ostream& operator<<(std::ostream& stream, const Rig& rig);
 /// Both routes, on the doubles and on hardware, for each wiring at each size.
 [[nodiscard]] std::vector<Rig> rigs(const std::vector<Wiring>& wirings,
                                     const std::vector<int>& sizes);
+
+/// A shuffle uses no NCCL, so one route is enough.
+[[nodiscard]] std::vector<Rig> without_nccl(const std::vector<Wiring>& wirings, int size);
 
 /// A rank's GPU, which is current on its thread.
 class Gpu {

@@ -14,14 +14,16 @@ suites += {
   'device': {
     'sources': files(
       'collectives_test.cpp',
+      'direct_test.cpp',
       'failure_test.cpp',
       'messages_test.cpp',
       'parts_test.cpp',
       'reductions_test.cpp',
       'shuffle_test.cpp',
+      'table_test.cpp',
     ),
     'dependencies': [gpu_support_dep, dependency('nlohmann_json', include_type: 'system')],
-    'depends': [gpu_doubles, gpu_modules, sanitized ? [] : [faro_command, faro_perf]],
-    'sanitize': 'Results.*/doubles_*_threads_3:GpuMessaging.Runs*/doubles_nccl_shm_3:Loss.*Synchronize*/doubles_*_shm_3:GpuShuffle*/doubles_*_threads_3:GpuShuffleMemory.A*/doubles*',
+    'depends': [gpu_doubles, gpu_modules, ucx_module, sanitized ? [] : [faro_command, faro_perf]],
+    'sanitize': 'Results.*/doubles_*_threads_3:GpuMessaging.Runs*/doubles_nccl_shm_3:Loss.*Synchronize*/doubles_*_shm_3:GpuShuffle*/doubles_*_threads_3:GpuShuffleMemory.A*/doubles*:GpuDirect.*/doubles*:GpuTablePaths.*/doubles_*_threads_3:GpuTable.Names*/doubles*',
   },
 }

@@ -51,7 +51,7 @@ TEST(GpuRoute, IsStagedWhereNcclDoesNotLoad) {
 TEST(RealLibraries, LoadAndGiveTheirVersions) {
     run_processes({.size = 1}, [](Process& /*self*/) {
         const auto report = probe_gpus();
-        EXPECT_THAT(report.cuda_runtime, testing::MatchesRegex("[0-9]+\\.[0-9]"));
+        EXPECT_TRUE(report.has_cuda_module) << report.why_no_cuda;
         EXPECT_THAT(report.nccl, testing::MatchesRegex("2\\.[0-9]+\\.[0-9]+"))
             << report.why_no_nccl;
         EXPECT_EQ(report.why_no_cuda.empty(), report.devices > 0);
@@ -112,7 +112,7 @@ TEST_P(Perf, TimesGpuMemoryAndPlainNccl) {
              setup + "; exec \"$1\" " + benchmark + " --memory cuda -b 8 -e 1M -f 400 -n 3 --json" +
                  (rig.nccl ? " --compare-nccl" : ""),
              beside_test("device/doubles"), beside_test("../perf/faro-perf")},
-            {.deadline = 3min});
+            {.deadline = 60s});
         ASSERT_EQ(result.status, 0) << result;
         // NCCL_DEBUG prints to standard output.
         const auto report = nlohmann::json::parse(result.out.substr(result.out.find("{\n")));

@@ -7,13 +7,6 @@
 namespace faro::test {
 namespace {
 
-/// A shuffle uses no NCCL, so one route is enough.
-std::vector<Rig> staged(const std::vector<Wiring>& wirings, int size) {
-    auto all = rigs(wirings, {size});
-    std::erase_if(all, [](const Rig& rig) { return rig.nccl; });
-    return all;
-}
-
 Rig with(Rig rig, std::vector<std::string> environment) {
     rig.job.environment = std::move(environment);
     return rig;
@@ -121,7 +114,8 @@ private:
 
 using GpuShuffle = testing::TestWithParam<Rig>;
 INSTANTIATE_TEST_SUITE_P(, GpuShuffle,
-                         testing::ValuesIn(staged({Wiring::shm, Wiring::tcp, Wiring::threads}, 3)),
+                         testing::ValuesIn(without_nccl({Wiring::shm, Wiring::tcp, Wiring::threads},
+                                                        3)),
                          testing::PrintToStringParamName());
 
 TEST_P(GpuShuffle, GivesTheSameFromTheGpuTheHostAndTheDisk) {
@@ -130,7 +124,7 @@ TEST_P(GpuShuffle, GivesTheSameFromTheGpuTheHostAndTheDisk) {
         for (const std::size_t limit : {64 * MiB, 256 * KiB}) {
             const Workload workload{{7, limit}, 60, any_size};
             auto shuffle = run(workload, comm, gpu);
-            EXPECT_GT(number(shuffle, "device_held_bytes"), 0U);
+            EXPECT_GT(number(shuffle, "device_peak_bytes"), 0U);
             EXPECT_LE(number(shuffle, "device_peak_bytes"), 300 * KiB);
             EXPECT_GT(number(shuffle, "device_spilled_bytes"), 0U);
             check(workload, shuffle, comm);
@@ -156,10 +150,10 @@ TEST_P(GpuShuffle, SurvivesAnEngineThatKeepsAskingForMemory) {
 }
 
 using GpuShuffleMemory = testing::TestWithParam<Rig>;
-INSTANTIATE_TEST_SUITE_P(, GpuShuffleMemory, testing::ValuesIn(staged({Wiring::shm}, 2)),
+INSTANTIATE_TEST_SUITE_P(, GpuShuffleMemory, testing::ValuesIn(without_nccl({Wiring::shm}, 2)),
                          testing::PrintToStringParamName());
 
-TEST_P(GpuShuffleMemory, AnEngineSuppliesItAndTakesItBack) {
+TEST_P(GpuShuffleMemory, AnEngineSuppliesReadersMemoryAndTakesTheRestBack) {
     run_on_gpus(GetParam(), [](Communicator& comm, Process&, Gpu& gpu) {
         const auto allocator = std::make_shared<Allocator>(gpu.device);
         Workload workload{{.partitions = 4, .device_allocator = allocator}, 30, some_50k};
@@ -168,13 +162,13 @@ TEST_P(GpuShuffleMemory, AnEngineSuppliesItAndTakesItBack) {
         EXPECT_EQ(number(*shuffle, "device_limit_bytes"),
                   gpu.device.facts().memory_bytes / 4 / (cuda_module().count() > 1 ? 1 : 2));
         const auto held = number(*shuffle, "device_held_bytes");
-        const auto in_use = allocator->in_use.load();
-        EXPECT_EQ(in_use, held / 50'176 * 50'000);
-
-        EXPECT_EQ(comm.spill(Memory::device, 60'000), 2 * 50'176U);
-        EXPECT_EQ(allocator->in_use, in_use - 100'000);
-        EXPECT_EQ(comm.spill(Memory::device, SIZE_MAX), held - 2 * 50'176U);
         EXPECT_EQ(allocator->in_use, 0U);
+        check(workload, *shuffle, comm);
+
+        EXPECT_GE(comm.spill(Memory::device, SIZE_MAX), held);
+        EXPECT_EQ(number(*shuffle, "device_held_bytes"), 0U);
+        const auto in_use = number(*shuffle, "device_spilled_bytes");
+        EXPECT_GT(in_use, held * 9 / 10);
         if (!GetParam().hardware) {
             EXPECT_GE(CUDA(doubles_bytes_pinned)(), in_use);
         }
@@ -201,7 +195,6 @@ TEST_P(GpuShuffleMemory, AFailedAllocationSpillsAndRetriesAndIsAtWorstAnError) {
             }
             const Workload workload{{.partitions = 4, .device_allocator = allocator}, 30, some_50k};
             const auto shuffle = run(workload, comm, gpu);
-            EXPECT_EQ(allocator->in_use, 200'000U);
             check(workload, shuffle, comm);
 
             allocator->capacity = 0;
@@ -221,9 +214,33 @@ TEST_P(GpuShuffleMemory, ARecordMayExceedEveryLimit) {
         const Workload workload{
             {.partitions = 2, .device_allocator = allocator}, 4, [](auto&) { return 2 * MiB - 3; }};
         const auto shuffle = run(workload, comm, gpu);
-        EXPECT_EQ(comm.spill(Memory::device, SIZE_MAX), 2 * MiB);
+        check(workload, shuffle, comm);
+        comm.spill(Memory::device, SIZE_MAX);
+        EXPECT_EQ(number(shuffle, "device_held_bytes"), 0U);
         check(workload, shuffle, comm);
         EXPECT_LE(number(shuffle, "peak_bytes"), MiB);
+    });
+}
+
+TEST_P(GpuShuffleMemory, RecordsLeaveTheGpuForTheHostsSakeOnlyIfItCannotGoOn) {
+    const auto rig = with(GetParam(), {"FARO_MEMORY_LIMIT=128KiB"});
+    run_on_gpus(rig, [](Communicator& comm, Process&, Gpu& gpu) {
+        const auto data = gpu.upload(blob(1000, 1));
+        // The headers of many records need more than the limit.
+        for (const std::size_t records : {3, 200}) {
+            Shuffle shuffle(comm, {.partitions = 2});
+            for (std::size_t each = 0; each < records; ++each)
+                shuffle.insert(comm.rank(), blob(900, each), data, gpu.stream);
+            shuffle.finish();
+            comm.spill(Memory::host, SIZE_MAX);
+            EXPECT_EQ(number(shuffle, "spilled_bytes") > 0, records > 3);
+            std::size_t count = 0;
+            for (const Record& record : shuffle.read(comm.rank())) {
+                EXPECT_TRUE(holds(record, blob(1000, 1)));
+                EXPECT_TRUE(std::ranges::equal(record.header(), blob(900, count++)));
+            }
+            EXPECT_EQ(count, records);
+        }
     });
 }
 
@@ -240,12 +257,11 @@ TEST_P(GpuShuffleMemory, BadInputIsRefused) {
                     Is(ErrorCode::invalid_argument, "has called finish"));
 
         const auto allocator = std::make_shared<Allocator>(gpu.device);
-        allocator->skew = comm.rank() == 1 ? 16 : 0;
-        EXPECT_THAT(error_of([&] {
-                        Shuffle skewed(comm, {.partitions = 2, .device_allocator = allocator});
-                        skewed.insert(1, {}, data, gpu.stream);
-                        skewed.finish();
-                    }),
+        allocator->skew = 16;
+        Shuffle skewed(comm, {.partitions = 2, .device_allocator = allocator});
+        skewed.insert(comm.rank(), {}, data, gpu.stream);
+        skewed.finish();
+        EXPECT_THAT(error_of([&] { return skewed.read(comm.rank(), gpu.stream).begin(); }),
                     Is(ErrorCode::invalid_argument, "not aligned to 256"));
     });
 }
@@ -258,7 +274,8 @@ TEST_P(GpuShuffleMemory, AStuckStreamDoesNotHideAFailure) {
         gpu.on_stream([gone = go.get_future().share()] { gone.wait(); });
         self.sync();
         if (comm.rank() == 1) shuffle.abort("enough");
-        EXPECT_THAT(error_of([&] { shuffle.insert(1, {}, data, gpu.stream); }),
+        // A long header makes the insert wait for the stream.
+        EXPECT_THAT(error_of([&] { shuffle.insert(1, blob(MiB, 1), data, gpu.stream); }),
                     Is(ErrorCode::aborted, "enough", 1));
         go.set_value();
     });
@@ -276,14 +293,15 @@ TEST_P(GpuShuffleMemory, LeavesAloneAGraphThatAnotherStreamCaptures) {
         shuffle.finish();
         cudaGraph_t graph = nullptr;
         EXPECT_EQ(CUDA(cudaStreamEndCapture)(captured, &graph), cudaSuccess);
-        EXPECT_EQ(number(shuffle, "received_bytes"), 2 * (50'000 + sizeof(std::uint64_t)));
+        EXPECT_EQ(number(shuffle, "received_bytes"), 2 * 50'000U);
     });
 }
 
 TEST(GpuShuffleOnDoubles, CudaFailingIsAnErrorOnlyIfThereIsNoWayRound) {
-    run_on_gpus({}, [](Communicator& comm, Process&, Gpu& gpu) {
+    run_on_gpus(with({}, {"FARO_GPU_DIRECT=off"}), [](Communicator& comm, Process&, Gpu& gpu) {
         const auto data = gpu.upload(blob(50'000, 1));
         for (const std::string function : {"cudaMalloc", "cudaHostRegister", "cudaMemcpyAsync"}) {
+            comm.spill(Memory::device, SIZE_MAX);
             comm.spill(Memory::host, SIZE_MAX);
             Shuffle shuffle(comm, {.partitions = 2});
             if (comm.rank() == 1) CUDA(doubles_fail)(function.c_str(), 0, 1);
@@ -301,7 +319,10 @@ TEST(GpuShuffleOnDoubles, CudaFailingIsAnErrorOnlyIfThereIsNoWayRound) {
                 EXPECT_TRUE(gpu.download(record.data()) == blob(50'000, 1));
             }
         }
-        EXPECT_TRUE(eventually([] { return CUDA(doubles_bytes_in_use)() == 50'000; }));
+        EXPECT_TRUE(eventually([&] {
+            comm.spill(Memory::device, SIZE_MAX);
+            return CUDA(doubles_bytes_in_use)() == 50'000;
+        }));
         // Rank 0's GPU is number 1, so faro's threads made no context where they started.
         EXPECT_EQ(CUDA(doubles_contexts)(), 2U);
     });

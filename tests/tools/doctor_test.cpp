@@ -176,10 +176,9 @@ TEST_F(Doctor, ShowsGpuVersionsOrWhyThereAreNone) {
 
     const auto doubles = built("tests/device/doubles");
     if (!std::filesystem::exists(doubles + "/libnccl.so")) GTEST_SKIP() << "needs CUDA and NCCL";
-    const auto preload = fmt::format("LD_PRELOAD={0}/libcudart.so:{0}/libnccl.so", doubles);
+    const auto preload = fmt::format("LD_PRELOAD={0}/libcuda.so:{0}/libnccl.so", doubles);
     const auto whole = after(preload);
-    EXPECT_THAT(findings(whole, "cuda"),
-                ContainsRegex("^ok: CUDA [0-9.]+; driver for CUDA [0-9.]+; GPUs: 8"));
+    EXPECT_THAT(findings(whole, "cuda"), ContainsRegex("^ok: driver for CUDA [0-9.]+; GPUs: 8"));
     EXPECT_THAT(findings(whole, "nccl"), ContainsRegex("^ok: NCCL 2\\.[0-9]+"));
     const auto half = after(copy + "cp " + built("lib/faro/cuda.so") + " lib/faro; " + preload);
     EXPECT_THAT(findings(half, "nccl"), ContainsRegex("^warning: .*nccl module did not load"));

@@ -164,17 +164,14 @@ void check_ucx(const Patient& patient, Chart& chart) {
 void check_cuda(const Patient& /*patient*/, Chart& chart) {
     const auto report = probe_gpus();
     std::vector<std::string> facts;
-    if (!report.cuda_runtime.empty()) facts.push_back("CUDA " + report.cuda_runtime);
     if (!report.cuda_driver.empty()) facts.push_back("driver for CUDA " + report.cuda_driver);
     facts.push_back(report.why_no_cuda.empty() ? fmt::format("GPUs: {}", report.devices)
                                                : report.why_no_cuda);
     const auto text = join_texts(facts, "; ");
     if (report.devices > 0 || read_hardware().gpus.empty()) return chart.ok(text);
     chart.warn("this host has GPUs that faro cannot use: " + text,
-               report.cuda_runtime.empty()
-                   ? "build faro with CUDA, and add CUDA's lib64 to LD_LIBRARY_PATH"
-                   : "check `nvidia-smi` and CUDA_VISIBLE_DEVICES, and that the driver is new "
-                     "enough for this CUDA");
+               report.has_cuda_module ? "check `nvidia-smi` and CUDA_VISIBLE_DEVICES"
+                                      : "build faro with CUDA");
 }
 
 void check_nccl(const Patient& patient, Chart& chart) {

@@ -6,7 +6,7 @@ namespace faro::shuffle {
 
 bool ParcelHeader::plausible() const noexcept {
     if (slot >= most_slots || slices == 0 || slices > records) return false;
-    if (tag.content > (is_fragment() ? Content::metadata : Content::records)) return false;
+    if (tag.header_bytes > whole_bytes) return false;
     if (is_fragment()) {
         return records == 1 && record_bytes == data_bytes && record_bytes != varied &&
                data_bytes > 0 && data_bytes <= whole_bytes;

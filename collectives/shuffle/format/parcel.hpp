@@ -3,6 +3,7 @@
 
 #include "collectives/shuffle/format/partition_map.hpp"
 #include "lib/base/wire.hpp"
+#include "lib/device/device.hpp"
 #include "lib/memory/budget.hpp"
 
 namespace faro::shuffle {
@@ -21,12 +22,9 @@ struct IndexEntry {
     std::uint32_t end;
 };
 
-/// A GPU record travels as two kinds of fragment, which device_store.hpp explains.
-enum class Content : std::uint32_t { records, payload, metadata };
-
+/// A record that has a header is its data and then its header, and always travels in fragments.
 struct FragmentTag {
-    Content content = Content::records;
-    std::uint32_t payload_id = 0;
+    std::uint64_t header_bytes = 0;
     bool operator==(const FragmentTag&) const = default;
 };
 
@@ -38,6 +36,9 @@ struct FragmentTag {
 ///
 /// So the records of any range of partitions are one range of each part. A fragment, which holds
 /// some or all of one large record, is data alone.
+///
+/// A parcel of GPU records has the same bytes, but its data may be in GPU memory. The rest, its
+/// *host part*, is always in host memory.
 struct ParcelHeader {
     static constexpr std::uint32_t varied = UINT32_MAX;
 
@@ -68,6 +69,14 @@ struct ParcelHeader {
     }
     [[nodiscard]] std::size_t bytes() const noexcept {
         return is_fragment() ? data_bytes : index_at() + sizeof(IndexEntry) * slices;
+    }
+
+    /// For a parcel that is on a GPU. A fragment has a header only if it is a whole record.
+    [[nodiscard]] std::size_t gpu_bytes() const noexcept {
+        return data_bytes - (whole_bytes == data_bytes ? tag.header_bytes : 0);
+    }
+    [[nodiscard]] std::size_t host_part_at() const noexcept {
+        return is_fragment() ? gpu_bytes() : offsets_at();
     }
 
     /// Whether the fields are consistent with each other.
@@ -105,6 +114,14 @@ struct RecordSpan {
     }
 };
 
+/// The bytes of a parcel that are in GPU memory.
+struct GpuPart {
+    std::shared_ptr<const std::byte> memory;
+    std::size_t bytes = 0;
+    /// If not null, the bytes are there only once GpuMemory::stream() has reached this.
+    std::shared_ptr<DeviceEvent> uploaded;
+};
+
 /// A parcel in memory.
 class Parcel {
 public:
@@ -112,32 +129,52 @@ public:
         : source_(source),
           header_(header),
           memory_(std::move(memory)),
+          data_(memory_.get()),
+          fragment_{header.position, 1} {}
+
+    Parcel(int source, const ParcelHeader& header, GpuPart gpu,
+           std::shared_ptr<const std::byte> host_part) noexcept
+        : source_(source),
+          header_(header),
+          memory_(std::move(host_part)),
+          memory_at_(header.host_part_at()),
+          gpu_(std::move(gpu)),
+          data_(gpu_.memory.get()),
           fragment_{header.position, 1} {}
 
     [[nodiscard]] Origin origin() const noexcept { return source_ * most_slots + header_.slot; }
     [[nodiscard]] const ParcelHeader& header() const noexcept { return header_; }
-    [[nodiscard]] ByteView bytes() const noexcept { return {memory_.get(), header_.bytes()}; }
+    [[nodiscard]] bool on_gpu() const noexcept { return gpu_.bytes > 0; }
+    [[nodiscard]] const GpuPart& gpu() const noexcept { return gpu_; }
+    [[nodiscard]] const std::shared_ptr<const std::byte>& host_memory() const noexcept {
+        return memory_;
+    }
+    /// All of the parcel, or its host part if it is on a GPU.
+    [[nodiscard]] ByteView host_bytes() const noexcept {
+        return {memory_.get(), header_.bytes() - memory_at_};
+    }
 
     [[nodiscard]] std::span<const IndexEntry> index() const noexcept {
         if (header_.is_fragment()) return {&fragment_, 1};
-        return {reinterpret_cast<const IndexEntry*>(memory_.get() + header_.index_at()),
-                header_.slices};
+        return {
+            reinterpret_cast<const IndexEntry*>(memory_.get() + (header_.index_at() - memory_at_)),
+            header_.slices};
     }
 
     [[nodiscard]] RecordSpan records(RecordRange range) const noexcept {
         const std::size_t first = range.first;
         const auto count = range.end - first;
         if (header_.record_bytes != ParcelHeader::varied) {
-            return {memory_.get() + first * header_.record_bytes, count, header_.record_bytes};
+            return {data_ + first * header_.record_bytes, count, header_.record_bytes};
         }
         const auto* starts = offsets() + first;
-        return {memory_.get() + starts[0], count, starts[1] - starts[0], starts};
+        return {data_ + starts[0], count, starts[1] - starts[0], starts};
     }
 
     /// The first byte that reading `range` will touch, for prefetching.
     [[nodiscard]] const void* first_needed(RecordRange range) const noexcept {
         if (header_.record_bytes == ParcelHeader::varied) return offsets() + range.first;
-        return memory_.get() + std::size_t{range.first} * header_.record_bytes;
+        return data_ + std::size_t{range.first} * header_.record_bytes;
     }
 
     /// Whether the index and offsets are in order, stay inside the parcel and name only `owned`.
@@ -146,13 +183,18 @@ public:
 
 private:
     [[nodiscard]] const std::uint32_t* offsets() const noexcept {
-        return reinterpret_cast<const std::uint32_t*>(memory_.get() + header_.offsets_at());
+        return reinterpret_cast<const std::uint32_t*>(memory_.get() +
+                                                      (header_.offsets_at() - memory_at_));
     }
 
     int source_;
     ParcelHeader header_;
     /// Not counted against the limit, since a Record may keep the parcel longer than the store.
     std::shared_ptr<const std::byte> memory_;
+    /// Where `memory_` starts among the parcel's bytes.
+    std::size_t memory_at_ = 0;
+    GpuPart gpu_;
+    const std::byte* data_;
     IndexEntry fragment_;
 };
 

@@ -9,12 +9,22 @@
 //     ...
 //     end                           ->   has everything once every rank has ended
 //
+// GPU records go from GPU to GPU where they can. The path proves itself first, with an ask_probe.
+//
+//     ask_direct(ParcelHeader)      ->
+//                                   <-   gpu_reply(place in its GPU heap), or no
+//     copies or sends the data
+//     filled(host part), or withdraw ->
+//                                   <-   gpu_reply(whether the bytes were right), after a probe
+//
 // A writer slot has at most one parcel under way to each rank, so its number names the parcel. No
 // rank ends before all its parcels are granted, so a refusal stops every rank from finishing.
 #pragma once
 
 #include "collectives/shuffle/format/codec.hpp"
 #include "collectives/shuffle/format/parcel.hpp"
+#include "lib/base/units.hpp"
+#include "lib/memory/chunk_exchange.hpp"
 
 namespace faro::shuffle {
 
@@ -32,15 +42,37 @@ enum class Kind : std::uint8_t {
     remote_grant,
     /// Holds the writer slot whose parcel has arrived.
     receipt,
+    /// Tagged by writer slot. A GpuReply.
+    gpu_reply,
 };
 
 struct ShuffleMessage {
-    enum class Step : std::uint64_t { ask, filled, end, filled_wants_receipt };
+    enum class Step : std::uint64_t {
+        ask,
+        filled,
+        end,
+        filled_wants_receipt,
+        /// As `ask`, for GPU records, which the receiver copies to its GPU if it has room.
+        ask_staged,
+        ask_direct,
+        ask_probe,
+        /// Gives back a grant that the sender cannot reach.
+        withdraw,
+    };
 
     Step step = Step::end;
     ParcelHeader header{};
     /// Only a parcel for a remote rank may be compressed.
     Encoding encoding{};
+};
+
+/// The longest host part of a parcel that goes from GPU to GPU, since it travels in a message.
+inline constexpr std::size_t longest_host_part = 64 * KiB;
+
+struct GpuReply {
+    std::uint64_t yes = 0;
+    /// For a grant from a rank on this host.
+    ChunkExchange::Address address{};
 };
 
 }  // namespace faro::shuffle

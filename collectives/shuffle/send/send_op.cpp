@@ -48,16 +48,19 @@ SendOp::SendOp(Channel& channel, Receiver& receiver, std::span<const PendingParc
         const auto index = (turn + channel.rank()) % sends_.size();
         auto& send = sends_[index];
         send.parcel = parcels[index];
+        const auto ask = send.parcel.from_gpu && send.parcel.header.gpu_bytes() > 0
+                             ? ShuffleMessage::Step::ask_staged
+                             : ShuffleMessage::Step::ask;
         if (send.parcel.rank != channel.rank()) {
             send.remote = channel.path(send.parcel.rank) != Path::shm;
             (send.remote ? has_remote_ : has_local_) = true;
             send.target = send.parcel.packed;
             send.transfer.enclosing = send.parcel.enclosing;
             if (send.parcel.is_packed) send.written = send.parcel.header.bytes();
-            notify(ShuffleMessage::Step::ask, send.parcel);
+            notify(ask, send.parcel);
             continue;
         }
-        receiver.ask_own(send.parcel.header);
+        receiver.ask_own(send.parcel.header, ask);
         own_ = &send;
     }
 }
@@ -73,9 +76,9 @@ Progress SendOp::advance() {
     // The receivers may themselves be waiting for a grant from this rank.
     bool moved = receiver_.serve();
     if (own_ != nullptr && !own_->granted) {
-        own_room_ = receiver_.take_own(own_->parcel.header.slot);
-        if (own_room_) {
-            own_->target = own_room_.data();
+        if (auto room = receiver_.own_room(own_->parcel.header.slot)) {
+            own_room_ = std::move(*room);
+            own_->target = own_room_.get();
             own_->granted = true;
             under_way_.push_back(own_);
         }
@@ -188,7 +191,8 @@ bool SendOp::step(PeerSend& send) {
     }
 
     if (parcel.rank == channel_.rank()) {
-        receiver_.accept_own(parcel.header, std::move(own_room_));
+        own_room_.reset();
+        receiver_.accept_own(parcel.header.slot);
     } else if (send.remote && meter_ != nullptr) {
         notify(ShuffleMessage::Step::filled_wants_receipt, parcel);
     } else {

@@ -65,7 +65,7 @@ private:
     bool has_local_ = false;
     bool has_remote_ = false;
     PeerSend* own_ = nullptr;
-    Block own_room_;
+    std::shared_ptr<std::byte> own_room_;
     std::optional<Trace::Range> waiting_;
 };
 

@@ -53,12 +53,11 @@ bool Sender::place(std::span<const RecordEntry> entries, const FillFn& fill,
     return true;
 }
 
-bool Sender::stream_record(Position position, std::size_t bytes, const StreamFn& produce,
-                           FragmentTag tag) {
+bool Sender::stream_record(Position position, std::size_t bytes, const StreamFn& produce) {
     auto& slot = choose_slot();
     const SlotLock locked(*this, slot);
     if (!flush(slot)) return false;
-    produce([&](ByteView part) { send_fragments(slot, position, bytes, part, tag); });
+    produce([&](ByteView part) { send_fragments(slot, position, bytes, part); });
     return true;
 }
 
@@ -73,38 +72,75 @@ Block Sender::take_memory(std::size_t bytes, Use use, Pinning pinning) {
     return block;
 }
 
-void Sender::count_own(std::size_t bytes) {
+bool Sender::lend_slot(const std::function<void(std::uint32_t)>& enqueue) {
+    auto& slot = choose_slot();
+    const SlotLock locked(*this, slot);
+    if (!flush(slot)) return false;
+    ++slot.loans;
+    try {
+        enqueue(number_of(slot));
+    } catch (...) {
+        --slot.loans;
+        throw;
+    }
+    return true;
+}
+
+void Sender::return_slot(std::uint32_t slot, std::size_t loans) noexcept {
+    slots_[slot].loans -= loans;
+    channel_.wake_task();
+}
+
+void Sender::send_borrowed(std::uint32_t slot, const std::vector<PendingParcel>& parcels,
+                           PackingMemory packing) {
+    transmit(slots_[slot], parcels, packing, nullptr);
+}
+
+void Sender::count_direct(int rank, const ParcelHeader& header) {
     const std::lock_guard lock(mutex_);
-    own_bytes_ += bytes;
+    count(rank, header);
+    if (rank != channel_.rank()) gpu_direct_bytes_ += header.gpu_bytes();
 }
 
 void Sender::close() {
     if (closed_.exchange(true)) return;
+    std::vector<WriterSlot*> lent;
     for (auto& slot : slots_) {
         const SlotLock locked(*this, slot);
-        if (!slot.memory) continue;
-        auto staging = std::exchange(slot.staging, {});
-        BackgroundSends::Send last;
-        last.staging = std::move(slot.memory);
-        auto parcels =
-            route(staging.seal(map_, number_of(slot)), {last.staging.bytes(), staging.capacity()});
-        if (const auto plan = plan_compression(slot, parcels); plan.codec != Codec::none) {
-            // start_finish() must not wait for a spill, so with no room these go uncompressed.
-            last.compressed =
-                Reservation(account_, plan.memory_bytes, Use::staging, channel_.rank(), [] {
-                }).take();
-            if (last.compressed) {
-                pack(parcels.remote);
-                std::ignore =
-                    slot.compressor.compress(plan.codec, parcels.remote, last.compressed.bytes());
-            }
+        if (slot.loans == 0) {
+            send_last(slot);
+        } else {
+            // No insert may add to the staged records any more, but they must wait their turn.
+            slot.staging.freeze();
+            lent.push_back(&slot);
         }
-        last.parcels = parcels.all();
-        count(last.parcels);
-        background_.add(std::move(last));
     }
     const std::lock_guard lock(mutex_);
+    lent_at_close_ = std::move(lent);
     stage_ = Stage::draining;
+}
+
+/// Leaves the staged records to the background. Waits for nothing.
+void Sender::send_last(WriterSlot& slot) {
+    if (!slot.memory) return;
+    auto staging = std::exchange(slot.staging, {});
+    BackgroundSends::Send last;
+    last.staging = std::move(slot.memory);
+    auto parcels =
+        route(staging.seal(map_, number_of(slot)), {last.staging.bytes(), staging.capacity()});
+    if (const auto plan = plan_compression(slot, parcels); plan.codec != Codec::none) {
+        // start_finish() must not wait for a spill, so with no room these go uncompressed.
+        last.compressed =
+            Reservation(account_, plan.memory_bytes, Use::staging, channel_.rank(), [] {}).take();
+        if (last.compressed) {
+            pack(parcels.remote);
+            std::ignore =
+                slot.compressor.compress(plan.codec, parcels.remote, last.compressed.bytes());
+        }
+    }
+    last.parcels = parcels.all();
+    count(last.parcels);
+    background_.add(std::move(last));
 }
 
 Progress Sender::drain() {
@@ -114,8 +150,11 @@ Progress Sender::drain() {
     const auto stage = stage_;
     if (stage == Stage::ended) return Progress::done;
     lock.unlock();
+    if (stage == Stage::draining && !send_returned()) return Progress::moved;
     if (const auto progress = background_.advance(); progress != Progress::done) return progress;
-    if (stage == Stage::open) return Progress::idle;
+    if (stage == Stage::open || !lent_at_close_.empty()) return Progress::idle;
+    // A borrower that gives up fails the channel before it returns the slot.
+    if (channel_.failed()) throw Error(channel_.failure());
 
     lock.lock();
     for (int rank = 0; rank < channel_.size(); ++rank) {
@@ -124,6 +163,22 @@ Progress Sender::drain() {
     }
     stage_ = Stage::ended;
     return Progress::done;
+}
+
+/// False if it must be called again at once, since a refused insert holds a writer slot.
+bool Sender::send_returned() {
+    for (auto next = lent_at_close_.begin(); next != lent_at_close_.end();) {
+        auto& slot = **next;
+        if (slot.loans > 0) {
+            ++next;
+            continue;
+        }
+        if (!slot.try_lock()) return false;
+        const SlotLock locked(slot, std::adopt_lock);
+        send_last(slot);
+        next = lent_at_close_.erase(next);
+    }
+    return true;
 }
 
 void Sender::abandon() noexcept {
@@ -142,6 +197,8 @@ void Sender::add_statistics(std::map<std::string, std::uint64_t>& numbers) const
     const std::lock_guard lock(mutex_);
     numbers["sent_parcels"] = parcels_;
     numbers["sent_bytes"] = own_bytes_;
+    numbers["device_direct_bytes"] = gpu_direct_bytes_;
+    numbers["device_staged_bytes"] = gpu_staged_bytes_;
     numbers["network_uncompressed_bytes"] = network_uncompressed_bytes_;
     numbers["network_sent_bytes"] = network_sent_bytes_;
     const auto add = [&](Path path) {
@@ -190,8 +247,7 @@ bool Sender::flush(WriterSlot& slot) {
     return true;
 }
 
-void Sender::send_fragments(WriterSlot& slot, Position position, std::size_t whole, ByteView part,
-                            FragmentTag tag) {
+void Sender::send_fragments(WriterSlot& slot, Position position, std::size_t whole, ByteView part) {
     const int owner = map_.owner_at(position);
     const bool compressible =
         part.size() > sizes_.fragment && compression_ != Compression::none && is_remote(owner);
@@ -200,7 +256,7 @@ void Sender::send_fragments(WriterSlot& slot, Position position, std::size_t who
                               ? sizes_.compressed_fragment
                               : sizes_.fragment;
         const auto bytes = static_cast<std::uint32_t>(std::min(rest.size(), most));
-        const auto header = ParcelHeader::fragment(whole, position, number_of(slot), bytes, tag);
+        const auto header = ParcelHeader::fragment(whole, position, number_of(slot), bytes, {});
         deliver(slot, {{owner, header, rest.data(), {}}});
         rest = rest.subspan(bytes);
     }
@@ -227,13 +283,11 @@ void Sender::deliver(WriterSlot& slot, const std::vector<PendingParcel>& parcels
     if (parcels.empty()) return;
     try {
         slot.sending.store(true);
-        if (channel_.spans_hosts()) {
-            auto routed = route(parcels, packing);
-            probe_network(slot, routed.remote, fill);
-            deliver_across_hosts(slot, routed, fill);
-        } else {
-            send_now(parcels, nullptr, fill);
+        if (slot.loans > 0) {
+            wait_in_insert(channel_,
+                           [&] { return slot.loans > 0 ? Progress::idle : Progress::done; });
         }
+        transmit(slot, parcels, packing, fill);
     } catch (...) {
         // Fail while the writer slot is locked, or another thread could finish without these
         // records. The failure also wakes the threads that wait for the slot.
@@ -242,6 +296,14 @@ void Sender::deliver(WriterSlot& slot, const std::vector<PendingParcel>& parcels
     }
     slot.sending.store(false);
     channel_.runtime().wake();
+}
+
+void Sender::transmit(WriterSlot& slot, const std::vector<PendingParcel>& parcels,
+                      PackingMemory packing, const FillFn* fill) {
+    if (!channel_.spans_hosts()) return send_now(parcels, nullptr, fill);
+    auto routed = route(parcels, packing);
+    probe_network(slot, routed.remote, fill);
+    deliver_across_hosts(slot, routed, fill);
 }
 
 std::vector<PendingParcel> Sender::Routed::all() const {
@@ -361,16 +423,23 @@ void Sender::take_receipts() {
 
 void Sender::count(std::span<const PendingParcel> parcels) {
     const std::lock_guard lock(mutex_);
-    parcels_ += parcels.size();
     for (const auto& parcel : parcels) {
-        auto& total = parcel.rank == channel_.rank()
-                          ? own_bytes_
-                          : path_bytes_[static_cast<std::size_t>(channel_.path(parcel.rank))];
-        total += parcel.header.data_bytes;
+        count(parcel.rank, parcel.header);
+        if (parcel.from_gpu && parcel.rank != channel_.rank())
+            gpu_staged_bytes_ += parcel.header.gpu_bytes();
         if (!is_remote(parcel.rank)) continue;
         network_uncompressed_bytes_ += parcel.header.bytes();
         network_sent_bytes_ += parcel.contents().size();
     }
+}
+
+/// Needs the lock.
+void Sender::count(int rank, const ParcelHeader& header) noexcept {
+    ++parcels_;
+    auto& total = rank == channel_.rank()
+                      ? own_bytes_
+                      : path_bytes_[static_cast<std::size_t>(channel_.path(rank))];
+    total += header.data_bytes;
 }
 
 }  // namespace faro::shuffle

@@ -29,14 +29,21 @@ public:
     /// As insert(). See Producer::place() and Producer::stream_record().
     [[nodiscard]] bool place(std::span<const RecordEntry> entries, const FillFn& fill,
                              PackingMemory packing);
-    [[nodiscard]] bool stream_record(Position position, std::size_t bytes, const StreamFn& produce,
-                                     FragmentTag tag = {});
+    [[nodiscard]] bool stream_record(Position position, std::size_t bytes, const StreamFn& produce);
 
     /// Memory for sending. May wait until records have been spilled.
     [[nodiscard]] Block take_memory(std::size_t bytes, Use use, Pinning pinning = Pinning::none);
 
-    /// Counts bytes that went to this rank's own store without a parcel.
-    void count_own(std::size_t bytes);
+    /// As insert(), for records that another thread sends later. `enqueue` gets the number of this
+    /// thread's writer slot, whose later records wait until each loan has been returned.
+    [[nodiscard]] bool lend_slot(const std::function<void(std::uint32_t)>& enqueue);
+    void return_slot(std::uint32_t slot, std::size_t loans) noexcept;
+
+    /// These are for the borrower. `parcels` go to different ranks, ascending.
+    void send_borrowed(std::uint32_t slot, const std::vector<PendingParcel>& parcels,
+                       PackingMemory packing);
+    void await_background(std::uint32_t slot) { background_.wait(slot, 0); }
+    void count_direct(int rank, const ParcelHeader& header);
 
     [[nodiscard]] bool closed() const noexcept { return closed_.load(); }
 
@@ -44,7 +51,7 @@ public:
     void close();
 
     /// Advances the background sends. Done once the sender is closed and every rank has had its
-    /// last parcel and the `end`.
+    /// last parcel and the `end`. One thread at a time.
     [[nodiscard]] Progress drain();
     void add_awaited(std::set<int>& ranks) { background_.add_awaited(ranks); }
     /// Whether drain() has begun to send a parcel, and has not yet seen its end.
@@ -61,6 +68,8 @@ private:
         std::atomic<bool> locked = false;
         /// The holder is waiting for other ranks, and will call wake() afterwards.
         std::atomic<bool> sending = false;
+        /// While this is above 0, only the borrower may send, or use `compressor` and `last_sent`.
+        std::atomic<std::size_t> loans = 0;
         StagingBuffer staging;
         /// The staging buffer. If any rank is remote, packing memory of the same size follows.
         Block memory;
@@ -79,6 +88,7 @@ private:
     class SlotLock {
     public:
         SlotLock(Sender& sender, WriterSlot& slot);
+        SlotLock(WriterSlot& slot, std::adopt_lock_t /*locked*/) noexcept : slot_(slot) {}
         SlotLock(const SlotLock&) = delete;
         SlotLock& operator=(const SlotLock&) = delete;
         ~SlotLock() { slot_.unlock(); }
@@ -116,11 +126,14 @@ private:
     [[nodiscard]] std::uint32_t number_of(const WriterSlot& slot) const noexcept;
 
     [[nodiscard]] bool flush(WriterSlot& slot);
-    void send_fragments(WriterSlot& slot, Position position, std::size_t whole, ByteView part,
-                        FragmentTag tag = {});
+    void send_fragments(WriterSlot& slot, Position position, std::size_t whole, ByteView part);
+    void send_last(WriterSlot& slot);
+    [[nodiscard]] bool send_returned();
     [[nodiscard]] bool grow(WriterSlot& slot, std::size_t record_bytes);
     void deliver(WriterSlot& slot, const std::vector<PendingParcel>& parcels,
                  PackingMemory packing = {}, const FillFn* fill = nullptr);
+    void transmit(WriterSlot& slot, const std::vector<PendingParcel>& parcels,
+                  PackingMemory packing, const FillFn* fill);
     [[nodiscard]] Routed route(const std::vector<PendingParcel>& parcels,
                                PackingMemory packing) const;
     void probe_network(WriterSlot& slot, std::vector<PendingParcel>& remote, const FillFn* fill);
@@ -131,6 +144,7 @@ private:
     [[nodiscard]] ParcelCompressor::Plan plan_compression(WriterSlot& slot, const Routed& parcels);
     void take_receipts();
     void count(std::span<const PendingParcel> parcels);
+    void count(int rank, const ParcelHeader& header) noexcept;
 
     Channel& channel_;
     Account& account_;
@@ -147,8 +161,12 @@ private:
     enum class Stage { open, draining, ended };
     mutable std::mutex mutex_;
     Stage stage_ = Stage::open;
+    /// The writer slots that were lent when the sender closed. drain() sends their last records.
+    std::vector<WriterSlot*> lent_at_close_;
     std::uint64_t parcels_ = 0;
     std::uint64_t own_bytes_ = 0;
+    std::uint64_t gpu_direct_bytes_ = 0;
+    std::uint64_t gpu_staged_bytes_ = 0;
     std::uint64_t network_uncompressed_bytes_ = 0;
     std::uint64_t network_sent_bytes_ = 0;
     std::array<std::uint64_t, path_names.size()> path_bytes_{};

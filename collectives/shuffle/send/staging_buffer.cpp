@@ -29,6 +29,8 @@ std::span<RecordEntry> sort(std::span<RecordEntry> entries, std::span<RecordEntr
     return entries;
 }
 
+}  // namespace
+
 ParcelHeader measure(std::span<const RecordEntry> entries, std::uint32_t slot) {
     const auto first_size = entries.front().size;
     auto position = entries.front().position;
@@ -48,7 +50,15 @@ ParcelHeader measure(std::span<const RecordEntry> entries, std::uint32_t slot) {
             .slices = slices};
 }
 
-void write_index(std::span<const RecordEntry> entries, IndexEntry* index) noexcept {
+void write_offsets_and_index(const ParcelHeader& header, std::span<const RecordEntry> entries,
+                             std::byte* target) noexcept {
+    if (header.record_bytes == ParcelHeader::varied) {
+        auto* offset = reinterpret_cast<std::uint32_t*>(target);
+        std::uint32_t bytes = 0;
+        for (const auto entry : entries) *offset++ = std::exchange(bytes, bytes + entry.size);
+        *offset = bytes;
+    }
+    auto* index = reinterpret_cast<IndexEntry*>(target + (header.index_at() - header.offsets_at()));
     auto position = entries.front().position;
     std::uint32_t records = 0;
     for (const auto& entry : entries) {
@@ -58,8 +68,6 @@ void write_index(std::span<const RecordEntry> entries, IndexEntry* index) noexce
     }
     *index = {position, records};
 }
-
-}  // namespace
 
 std::vector<PendingParcel> StagingBuffer::seal(const PartitionMap& map, std::uint32_t slot) {
     return make_parcels(sort({entries(), count_}, {entries() + count_, count_}, map.partitions()),
@@ -94,15 +102,12 @@ void PendingParcel::pack(std::byte* target) const noexcept {
     const auto* const from = source;
     const std::size_t common_size = header.record_bytes;
     std::memset(target + header.data_bytes, 0, header.offsets_at() - header.data_bytes);
-    if (common_size == ParcelHeader::varied) {
-        auto* offset = reinterpret_cast<std::uint32_t*>(target + header.offsets_at());
-        std::uint32_t bytes = 0;
+    if (from != nullptr && common_size == ParcelHeader::varied) {
+        auto* next = target;
         for (const auto entry : entries) {
-            *offset++ = bytes;
-            if (from != nullptr) copy_short(target + bytes, from + entry.offset, entry.size);
-            bytes += entry.size;
+            copy_short(next, from + entry.offset, entry.size);
+            next += entry.size;
         }
-        *offset = bytes;
     } else if (from != nullptr) {
         auto* next = target;
         for (const auto& entry : entries) {
@@ -110,7 +115,7 @@ void PendingParcel::pack(std::byte* target) const noexcept {
             next += common_size;
         }
     }
-    write_index(entries, reinterpret_cast<IndexEntry*>(target + header.index_at()));
+    write_offsets_and_index(header, entries, target + header.offsets_at());
 }
 
 }  // namespace faro::shuffle

@@ -15,6 +15,8 @@ struct PendingParcel {
     /// The staging buffer's memory, or a fragment's bytes. Null if a FillFn writes the records.
     const std::byte* source = nullptr;
     std::span<const RecordEntry> entries;
+    /// The records were in GPU memory, and should go there again.
+    bool from_gpu = false;
 
     /// The rest is for a remote rank. The parcel's place on this rank, unless it is a fragment that
     /// goes from `source`, and the memory around that place.
@@ -43,6 +45,13 @@ struct PendingParcel {
         return (header.bytes() + unit - 1) / unit * unit;
     }
 };
+
+/// The header of a parcel of `entries`, which ascend by position.
+[[nodiscard]] ParcelHeader measure(std::span<const RecordEntry> entries, std::uint32_t slot);
+
+/// Writes that parcel's bytes from ParcelHeader::offsets_at() on.
+void write_offsets_and_index(const ParcelHeader& header, std::span<const RecordEntry> entries,
+                             std::byte* target) noexcept;
 
 /// A parcel for each rank that has some of `entries`, which ascend by position.
 [[nodiscard]] std::vector<PendingParcel> make_parcels(std::span<const RecordEntry> entries,
@@ -74,6 +83,9 @@ public:
     /// A parcel for each rank that has records here, ascending. They are valid until clear(), which
     /// must come before the next append(), and together need no more bytes than capacity().
     [[nodiscard]] std::vector<PendingParcel> seal(const PartitionMap& map, std::uint32_t slot);
+
+    /// Makes append() find no room.
+    void freeze() noexcept { records_at_ = 0; }
 
     void clear() noexcept {
         count_ = 0;

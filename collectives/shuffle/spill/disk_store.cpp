@@ -2,6 +2,7 @@
 
 #include "collectives/shuffle/spill/sorted_run_writer.hpp"
 #include "lib/base/units.hpp"
+#include "lib/memory/gpu_memory.hpp"
 
 namespace faro::shuffle {
 
@@ -29,8 +30,9 @@ std::shared_ptr<SortedRun> DiskStore::write(Parcels parcels, std::size_t bytes) 
             const auto& parcel = *parcels[heap.top()];
             const auto index = parcel.index();
             const auto slice = next_slices[heap.top()]++;
-            writer.add(key, parcel, {slice == 0 ? 0 : index[slice - 1].end, index[slice].end},
-                       true);
+            const RecordRange range{slice == 0 ? 0 : index[slice - 1].end, index[slice].end};
+            parcel.on_gpu() ? write_from_gpu(writer, key, parcel, range)
+                            : writer.add(key, parcel, range, true);
             // Each parcel is read in order, but the processor cannot follow so many streams.
             const auto next = reinterpret_cast<std::uintptr_t>(
                 parcel.records({index[slice].end - 1, index[slice].end}).data);
@@ -66,33 +68,27 @@ std::shared_ptr<SortedRun> DiskStore::merge(SortedRuns runs) {
     return merged;
 }
 
-DiskStore::Extent DiskStore::append(ByteView bytes) {
-    Extent extent{.checksum = checksum(bytes)};
-    write_somewhere([&](const std::shared_ptr<SpillFile>& file) {
-        if (stopped_) fail(ErrorCode::aborted, "stopped spilling");
-        extent.offset = file->size();
-        iovec part{const_cast<std::byte*>(bytes.data()), bytes.size()};
-        try {
-            file->append({&part, 1});
-        } catch (...) {
-            file->truncate(extent.offset);
-            throw;
+void DiskStore::write_from_gpu(SortedRunWriter& writer, Key key, const Parcel& parcel,
+                               RecordRange range) {
+    const auto& gpu = *account_.budget().gpu();
+    for (; range.first < range.end; ++range.first) {
+        const RecordRange one{range.first, range.first + 1};
+        const auto record = parcel.records(one);
+        if (record.first_bytes == 0) {
+            writer.add(key, parcel, one, false);
+            continue;
         }
-        extent.file = file;
-    });
-    uncompressed_ += bytes.size();
-    written_ += bytes.size();
-    return extent;
-}
-
-void DiskStore::read(const Extent& extent, std::span<std::byte> target) {
-    const Trace::Range traced(*trace_, "spill read", "bytes", target.size());
-    iovec part{target.data(), target.size()};
-    extent.file->read(extent.offset, {&part, 1});
-    if (checksum(target) != extent.checksum) {
-        extent.file->fail_damaged("a wrong checksum", extent.offset);
+        // Only a fragment has bytes of its record in the host part.
+        const auto on_gpu = std::min(record.first_bytes, parcel.gpu().bytes);
+        const auto fill = [&](std::size_t at, std::span<std::byte> target) {
+            const auto some = std::min(target.size(), on_gpu - std::min(at, on_gpu));
+            if (some > 0) gpu.copy(target.data(), record.data + at, some);
+            if (some == target.size()) return;
+            std::ranges::copy(parcel.host_bytes().subspan(at + some - on_gpu, target.size() - some),
+                              target.data() + some);
+        };
+        writer.add_filled(key, record.first_bytes, parcel.header(), fill);
     }
-    read_ += target.size();
 }
 
 std::unique_ptr<Scan> DiskStore::scan(std::shared_ptr<const SortedRuns> runs) {
@@ -118,7 +114,9 @@ std::shared_ptr<SortedRun> DiskStore::make_run(const Parcels& fresh,
     const auto workspace =
         for_zstd ? account_.try_take(zstd_workspace_bytes(), Use::spilling) : Block();
     if (compression_ == Compression::automatic) {
-        for (const auto& parcel : fresh) sampler_.observe(parcel->bytes(), workspace.bytes());
+        for (const auto& parcel : fresh) {
+            if (!parcel->on_gpu()) sampler_.observe(parcel->host_bytes(), workspace.bytes());
+        }
     }
     std::shared_ptr<SortedRun> run;
     write_somewhere([&](const std::shared_ptr<SpillFile>& file) {

@@ -11,13 +11,6 @@ class SortedRunWriter;
 /// The writer and reader of sorted runs. It uses the directories in turn, and throws StorageError.
 class DiskStore {
 public:
-    /// The place of a GPU record's chunk, which is in no sorted run.
-    struct Extent {
-        std::shared_ptr<const SpillFile> file{};
-        std::uint64_t offset = 0;
-        std::uint64_t checksum = 0;
-    };
-
     /// `directories` is as the user gave it, and may be empty.
     DiskStore(Account& account, std::string directories, Compression compression,
               std::shared_ptr<Trace> trace, Log log);
@@ -29,14 +22,11 @@ public:
     /// Only for a spill action. `parcels` are in order of arrival, and have `bytes` of records.
     [[nodiscard]] std::shared_ptr<SortedRun> write(Parcels parcels, std::size_t bytes);
     [[nodiscard]] std::shared_ptr<SortedRun> merge(SortedRuns runs);
-    [[nodiscard]] Extent append(ByteView bytes);
 
-    /// Makes the three calls above throw, also one that is running.
+    /// Makes the two calls above throw, also one that is running.
     void stop() noexcept { stopped_ = true; }
 
     [[nodiscard]] std::unique_ptr<Scan> scan(std::shared_ptr<const SortedRuns> runs);
-
-    void read(const Extent& extent, std::span<std::byte> target);
 
     [[nodiscard]] Trace& trace() const noexcept { return *trace_; }
     void add_statistics(std::map<std::string, std::uint64_t>& numbers) const;
@@ -45,6 +35,7 @@ private:
     /// `fresh` has the parcels of the run, unless it is a merge.
     [[nodiscard]] std::shared_ptr<SortedRun> make_run(
         const Parcels& fresh, const std::function<void(SortedRunWriter&)>& fill);
+    void write_from_gpu(SortedRunWriter& writer, Key key, const Parcel& parcel, RecordRange range);
     void write_somewhere(const std::function<void(const std::shared_ptr<SpillFile>&)>& write);
     [[nodiscard]] std::shared_ptr<SpillFile> next_file();
 

@@ -123,8 +123,6 @@ void SortedRunWriter::append(Key key, const RecordSpan& span, std::size_t record
 }
 
 void SortedRunWriter::add_fragment(Key key, ByteView bytes, const ParcelHeader& from) {
-    const auto size = static_cast<std::uint32_t>(bytes.size());
-    const auto whole = from.is_fragment() ? from.whole_bytes : size;
     open_page();
     Encoding encoding;
     if (compresses()) {
@@ -142,6 +140,29 @@ void SortedRunWriter::add_fragment(Key key, ByteView bytes, const ParcelHeader& 
         body_.add(bytes);
         queue(bytes.data(), bytes.size());
     }
+    end_fragment(key, bytes.size(), from, encoding);
+}
+
+void SortedRunWriter::add_filled(
+    Key key, std::size_t bytes, const ParcelHeader& from,
+    const std::function<void(std::size_t, std::span<std::byte>)>& fill) {
+    if (page_.records > 0) close_page();
+    open_page();
+    for (std::size_t done = 0; done < bytes;) {
+        const auto some = std::min(bytes - done, geometry_.write_buffer - used_);
+        fill(done, {buffer_ + used_, some});
+        used_ += some;
+        done += some;
+        checksum_buffered();
+        if (used_ == geometry_.write_buffer) flush();
+    }
+    end_fragment(key, bytes, from, {});
+}
+
+void SortedRunWriter::end_fragment(Key key, std::size_t bytes, const ParcelHeader& from,
+                                   Encoding encoding) {
+    const auto size = static_cast<std::uint32_t>(bytes);
+    const auto whole = from.is_fragment() ? from.whole_bytes : size;
     put_header({.body_checksum = body_.finish(),
                 .parcel = ParcelHeader::fragment(whole, position_in(key), 0, size, from.tag),
                 .encoding = encoding,

@@ -21,6 +21,11 @@ public:
     /// Otherwise every record must fit a page.
     void add(Key key, const Parcel& parcel, RecordRange range, bool stays);
 
+    /// Adds a record or fragment of parcel `from`, uncompressed and as a page of its own. `fill`
+    /// writes its bytes from an offset on.
+    void add_filled(Key key, std::size_t bytes, const ParcelHeader& from,
+                    const std::function<void(std::size_t, std::span<std::byte>)>& fill);
+
     /// Adds a fragment that lies at `offset` in another sorted run.
     void copy(const SortedRun& from, std::uint64_t offset, const PageHeader& header);
 
@@ -34,6 +39,7 @@ private:
     [[nodiscard]] std::size_t records_that_fit(const RecordSpan& span) const noexcept;
     void append(Key key, const RecordSpan& span, std::size_t records, bool stays);
     void add_fragment(Key key, ByteView bytes, const ParcelHeader& from);
+    void end_fragment(Key key, std::size_t bytes, const ParcelHeader& from, Encoding encoding);
     void close_page();
     [[nodiscard]] Encoding compress_page();
     [[nodiscard]] bool compresses() const noexcept { return compressor_.codec() != Codec::none; }

@@ -15,11 +15,13 @@ constexpr std::size_t parcels_per_reservation = 8;
 
 }  // namespace
 
-void MemoryStore::add(std::shared_ptr<const Parcel> parcel, Block block) {
+void MemoryStore::add(std::shared_ptr<const Parcel> parcel, Block block, Block on_gpu) {
     const auto slices = parcel->header().slices;
-    parcels_.push_back({std::move(block), std::move(parcel), arrivals_++, slices});
+    const auto origin = parcel->origin();
+    parcels_.push_back(
+        {std::move(block), std::move(on_gpu), std::move(parcel), origin, arrivals_++, slices});
     live_slices_ += slices;
-    parcel_bytes_ += parcels_.back().block.size() + bookkeeping_bytes;
+    count(parcels_.back());
     if (++live_parcels_ / parcels_per_reservation > bookkeeping_.size()) {
         // If there is no room, it waits ahead of later parcels, and makes the spiller act.
         bookkeeping_.emplace_back(account_, parcels_per_reservation * bookkeeping_bytes,
@@ -29,7 +31,8 @@ void MemoryStore::add(std::shared_ptr<const Parcel> parcel, Block block) {
 
 void MemoryStore::seal() {
     // A writer slot's parcels arrive in the order in which they were sealed.
-    std::ranges::stable_sort(parcels_, {}, [](auto& each) { return each.parcel->origin(); });
+    std::ranges::stable_sort(parcels_, {}, &Stored::origin);
+    sealed_ = true;
     if (parcels_.empty()) return;
     band_width_ =
         std::min(widest_band, slices_per_search * parcels_.size() * owned_.size() / live_slices_);
@@ -41,7 +44,7 @@ std::vector<ParcelSlice> MemoryStore::find(Position position) {
     slices.reserve(places.size());
     for (const auto [index, range] : places) {
         const auto& stored = parcels_[index];
-        slices.push_back({stored.parcel, range, stored.parcel->origin(), stored.number,
+        slices.push_back({stored.parcel, range, stored.origin, stored.number,
                           stored.parcel->first_needed(range)});
     }
     return slices;
@@ -70,17 +73,12 @@ void MemoryStore::keep_only(std::span<const Position> positions) {
 }
 
 MemoryStore::Oldest MemoryStore::oldest(std::size_t bytes) const {
-    std::vector<const Stored*> by_age;
-    for (const auto& stored : parcels_) {
-        if (stored.parcel) by_age.push_back(&stored);
-    }
-    std::ranges::sort(by_age, {}, &Stored::number);
     Oldest oldest;
-    for (std::size_t taken = 0; const auto* stored : by_age) {
+    for (std::size_t taken = 0; const auto* stored : by_age(false)) {
         oldest.parcels.push_back(stored->parcel);
         oldest.end = stored->number + 1;
         oldest.data_bytes += stored->parcel->header().data_bytes;
-        taken += stored->block.size() + bookkeeping_bytes;
+        taken += stored->block.size() + stored->on_gpu.size() + bookkeeping_bytes;
         if (taken >= bytes) break;
     }
     return oldest;
@@ -94,18 +92,74 @@ void MemoryStore::drop_oldest(std::uint64_t end) noexcept {
     std::erase_if(parcels_, [](const Stored& stored) { return !stored.parcel; });
 }
 
+std::vector<std::pair<std::uint64_t, std::shared_ptr<const Parcel>>> MemoryStore::oldest_on_gpu(
+    std::size_t bytes) const {
+    std::vector<std::pair<std::uint64_t, std::shared_ptr<const Parcel>>> oldest;
+    for (std::size_t taken = 0; const auto* stored : by_age(true)) {
+        oldest.emplace_back(stored->number, stored->parcel);
+        taken += stored->on_gpu.size();
+        if (taken >= bytes) break;
+    }
+    return oldest;
+}
+
+bool MemoryStore::replace(std::uint64_t number, std::shared_ptr<const Parcel> parcel, Block block) {
+    auto* const stored = find_stored(parcel->origin(), number);
+    if (stored == nullptr || !stored->parcel) return false;
+    empty(*stored);
+    stored->parcel = std::move(parcel);
+    stored->block = std::move(block);
+    count(*stored);
+    return true;
+}
+
+std::shared_ptr<const Parcel> MemoryStore::parcel_of(const ParcelSlice& slice) {
+    const auto* stored = find_stored(slice.origin, slice.number);
+    return stored != nullptr ? stored->parcel : nullptr;
+}
+
 void MemoryStore::drop_lookups() noexcept {
     if (!lookups_.empty()) lookups_.clear();
     lookup_bytes_ = 0;
 }
 
+MemoryStore::Stored* MemoryStore::find_stored(Origin origin, std::uint64_t number) noexcept {
+    const auto key = [&](Origin its, std::uint64_t nth) {
+        return std::pair(sealed_ ? its : 0, nth);
+    };
+    const auto found =
+        std::ranges::lower_bound(parcels_, key(origin, number), {},
+                                 [&](const Stored& each) { return key(each.origin, each.number); });
+    return found != parcels_.end() && found->number == number ? &*found : nullptr;
+}
+
+std::vector<const MemoryStore::Stored*> MemoryStore::by_age(bool only_on_gpu) const {
+    std::vector<const Stored*> sorted;
+    for (const auto& stored : parcels_) {
+        if (stored.parcel && (!only_on_gpu || stored.on_gpu)) sorted.push_back(&stored);
+    }
+    std::ranges::sort(sorted, {}, &Stored::number);
+    return sorted;
+}
+
+void MemoryStore::count(const Stored& stored) noexcept {
+    (stored.on_gpu ? host_part_bytes_ : parcel_bytes_) += stored.block.size() + bookkeeping_bytes;
+    gpu_bytes_ += stored.on_gpu.size();
+}
+
+void MemoryStore::empty(Stored& stored) noexcept {
+    (stored.on_gpu ? host_part_bytes_ : parcel_bytes_) -= stored.block.size() + bookkeeping_bytes;
+    gpu_bytes_ -= stored.on_gpu.size();
+    stored.parcel.reset();
+    stored.block = {};
+    stored.on_gpu = {};
+}
+
 void MemoryStore::free_parcel(Stored& stored) noexcept {
     if (!stored.parcel) return;
     live_slices_ -= std::exchange(stored.live_slices, 0);
-    parcel_bytes_ -= stored.block.size() + bookkeeping_bytes;
     if (--live_parcels_ / parcels_per_reservation < bookkeeping_.size()) bookkeeping_.pop_back();
-    stored.parcel.reset();
-    stored.block = {};
+    empty(stored);
 }
 
 template <class Visit>

@@ -7,7 +7,7 @@
 
 namespace faro::shuffle {
 
-/// One partition's records in one parcel. If the parcel is gone, they are on disk.
+/// One partition's records in one parcel. If the parcel is gone, they have been spilled.
 struct ParcelSlice {
     std::weak_ptr<const Parcel> parcel;
     RecordRange range;
@@ -37,7 +37,7 @@ public:
         : account_(account), owned_(owned), rank_(rank) {}
 
     /// `block` holds the parcel's bytes, and keeps them counted until the parcel is freed.
-    void add(std::shared_ptr<const Parcel> parcel, Block block);
+    void add(std::shared_ptr<const Parcel> parcel, Block block, Block on_gpu = {});
     void seal();
 
     /// In reading order.
@@ -51,17 +51,30 @@ public:
     [[nodiscard]] Oldest oldest(std::size_t bytes) const;
     void drop_oldest(std::uint64_t end) noexcept;
 
+    /// The same for the parcels that are on the GPU, with their numbers.
+    [[nodiscard]] std::vector<std::pair<std::uint64_t, std::shared_ptr<const Parcel>>>
+    oldest_on_gpu(std::size_t bytes) const;
+    /// Puts a copy in host memory in the place of such a parcel. False if that has been freed.
+    bool replace(std::uint64_t number, std::shared_ptr<const Parcel> parcel, Block block);
+    /// The parcel that has a slice now. Null if the slice is on disk.
+    [[nodiscard]] std::shared_ptr<const Parcel> parcel_of(const ParcelSlice& slice);
+
     void drop_lookups() noexcept;
 
-    /// These need no lock. The bytes of parcels include their bookkeeping.
+    /// These need no lock. The bytes of parcels, and of the host parts of those on the GPU, include
+    /// their bookkeeping.
     [[nodiscard]] std::size_t parcel_bytes() const noexcept { return parcel_bytes_.load(); }
+    [[nodiscard]] std::size_t host_part_bytes() const noexcept { return host_part_bytes_.load(); }
+    [[nodiscard]] std::size_t gpu_bytes() const noexcept { return gpu_bytes_.load(); }
     [[nodiscard]] std::size_t lookup_bytes() const noexcept { return lookup_bytes_.load(); }
 
 private:
     struct Stored {
-        /// Declared first, so that it is destroyed last and its pages are pooled.
+        /// Declared first, so that they are destroyed last and their pages are pooled.
         Block block;
+        Block on_gpu;
         std::shared_ptr<const Parcel> parcel;
+        Origin origin = 0;
         std::uint64_t number = 0;
         std::size_t live_slices = 0;
     };
@@ -70,6 +83,10 @@ private:
         RecordRange range;
     };
 
+    [[nodiscard]] Stored* find_stored(Origin origin, std::uint64_t number) noexcept;
+    [[nodiscard]] std::vector<const Stored*> by_age(bool only_on_gpu) const;
+    void count(const Stored& stored) noexcept;
+    void empty(Stored& stored) noexcept;
     void free_parcel(Stored& stored) noexcept;
     [[nodiscard]] std::span<const Place> places_of(Position position);
     [[nodiscard]] Block build_lookup(Positions band);
@@ -80,11 +97,15 @@ private:
     Positions owned_;
     int rank_;
 
+    /// By number, and once sealed by origin and then by number.
     std::vector<Stored> parcels_;
+    bool sealed_ = false;
     std::uint64_t arrivals_ = 0;
     std::size_t live_slices_ = 0;
     std::size_t live_parcels_ = 0;
     std::atomic<std::size_t> parcel_bytes_ = 0;
+    std::atomic<std::size_t> host_part_bytes_ = 0;
+    std::atomic<std::size_t> gpu_bytes_ = 0;
     /// These count the bookkeeping against the limit. They are never taken, so they use no pages.
     std::list<Reservation> bookkeeping_;
 

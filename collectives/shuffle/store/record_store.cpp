@@ -22,7 +22,7 @@ RecordStore::RecordStore(Channel& channel, std::shared_ptr<Account> account, Pos
       rank_(channel.rank()),
       disk_(*account_, std::move(spill_paths), channel.runtime().settings().compression,
             channel.runtime().shared_trace(), channel.runtime().log()),
-      gpu_(*account_, disk_, std::move(allocator), rank_),
+      allocator_(std::move(allocator)),
       channel_(&channel),
       memory_(*account_, owned_, rank_),
       unreleased_(owned_.size()) {
@@ -31,19 +31,21 @@ RecordStore::RecordStore(Channel& channel, std::shared_ptr<Account> account, Pos
 
 RecordStore::~RecordStore() {
     disk_.stop();
+    gpu_tier_.reset();
     account_->spiller().remove(*this);
-    gpu_.keep_only({});
 }
 
 void RecordStore::add(int source, const ParcelHeader& header, Block block) {
-    if (header.tag.content == Content::payload) {
-        device_store().add(source, header, std::move(block));
-    } else {
-        auto parcel = std::make_shared<Parcel>(source, header, block.memory());
+    auto parcel = std::make_shared<Parcel>(source, header, block.memory());
+    add(std::move(parcel), std::move(block), {});
+}
+
+void RecordStore::add(std::shared_ptr<const Parcel> parcel, Block block, Block on_gpu) {
+    {
         const std::lock_guard lock(mutex_);
         if (cleared_) return;
-        received_bytes_ += header.data_bytes;
-        memory_.add(std::move(parcel), std::move(block));
+        received_bytes_ += parcel->header().data_bytes;
+        memory_.add(std::move(parcel), std::move(block), std::move(on_gpu));
     }
     if (holdings().due) return account_->spiller().wake();
     account_->spiller().wake_if_needed();
@@ -58,7 +60,6 @@ void RecordStore::seal() {
 
 void RecordStore::clear() noexcept {
     disk_.stop();
-    gpu_.keep_only({});
     // Freed outside the lock, since closing a large file is slow.
     std::shared_ptr<const SortedRuns> runs;
     const std::lock_guard lock(mutex_);
@@ -82,7 +83,7 @@ void RecordStore::detach() noexcept {
         std::sort(positions.begin(), positions.end());
         if (!positions.empty()) memory_.keep_only(positions);
         lock.unlock();
-        positions.empty() ? clear() : gpu_.keep_only(positions);
+        if (positions.empty()) clear();
     } catch (const std::exception&) {
         // The memory then comes back when the last open partition is closed.
     }
@@ -131,6 +132,11 @@ RecordStore::View RecordStore::view(Position position) {
     return view;
 }
 
+std::shared_ptr<const Parcel> RecordStore::parcel_of(const ParcelSlice& slice) {
+    const std::lock_guard lock(mutex_);
+    return memory_.parcel_of(slice);
+}
+
 SortedRuns RecordStore::runs_from(std::uint64_t frontier) const {
     const std::lock_guard lock(mutex_);
     const auto first = std::ranges::lower_bound(*runs_, frontier, {}, &SortedRun::first_parcel);
@@ -150,29 +156,32 @@ Error RecordStore::read_error() {
     return in_context("shuffle read", rank_, error);
 }
 
-DeviceStore& RecordStore::device_store() {
-    gpu_registered_.run([this] {
-        account_->device_budget()->add(std::shared_ptr<DeviceSpillable>(shared_from_this(), &gpu_));
-    });
-    return gpu_;
-}
-
 void RecordStore::add_statistics(std::map<std::string, std::uint64_t>& numbers) const {
     disk_.add_statistics(numbers);
-    gpu_.add_statistics(numbers);
+    numbers["device_spilled_bytes"] = gpu_spilled_bytes_;
+    numbers["device_limit_bytes"] = gpu().device() != nullptr ? gpu().budget()->limit() : 0;
+    {
+        const std::lock_guard lock(gpu_tier_mutex_);
+        numbers["device_held_bytes"] = gpu_tier_ ? gpu_tier_->account->held() : 0;
+        numbers["device_peak_bytes"] = gpu_tier_ ? gpu_tier_->account->peak() : 0;
+    }
     const std::lock_guard lock(mutex_);
-    numbers["received_bytes"] += received_bytes_;
-    numbers["spilled_bytes"] += spilled_bytes_;
+    numbers["received_bytes"] = received_bytes_;
+    numbers["spilled_bytes"] = spilled_bytes_;
 }
 
 Holdings RecordStore::holdings() const {
     const auto run_bytes = disk_.geometry().run_bytes;
     Holdings holdings{.account = account_.get(),
-                      .spillable_bytes = memory_.parcel_bytes() + gpu_.host_bytes(),
+                      .spillable_bytes = memory_.parcel_bytes(),
                       .cached = memory_.lookup_bytes() + disk_.cache().bytes(),
                       .finished = sealed_};
     holdings.due = !holdings.finished && frontier_ > 0 && holdings.spillable_bytes >= run_bytes &&
                    account_->room() < run_bytes;
+    // Freeing these takes their parcels off the GPU, so it is only for a caller that cannot go on.
+    if (const auto bytes = memory_.host_part_bytes();
+        bytes > 0 && account_->budget().has_shortages())
+        holdings.spillable_bytes += bytes;
     return holdings;
 }
 
@@ -184,20 +193,15 @@ std::size_t RecordStore::drop_cache() {
 }
 
 std::size_t RecordStore::spill() {
-    const auto parcels = memory_.parcel_bytes();
-    const auto payload = gpu_.host_bytes();
-    const auto bytes = std::min(std::max(parcels, payload), disk_.geometry().run_bytes);
+    const auto bytes =
+        std::min(memory_.parcel_bytes() + memory_.host_part_bytes(), disk_.geometry().run_bytes);
     {
         const std::lock_guard lock(mutex_);
         if (failure_ && Clock::now() < retry_at_) throw Error(*failure_);
     }
     try {
-        if (payload > parcels) {
-            gpu_.spill(bytes);
-        } else {
-            write_run();
-            merge_runs();
-        }
+        write_run();
+        merge_runs();
         return bytes;
     } catch (...) {
         const auto error = current_error_with_rank();
@@ -219,6 +223,8 @@ void RecordStore::write_run() {
     auto [parcels, end, bytes] = memory_.oldest(disk_.geometry().run_bytes);
     if (parcels.empty()) return;
     lock.unlock();
+    std::size_t from_gpu = 0;
+    for (const auto& parcel : parcels) from_gpu += parcel->gpu().bytes;
     auto run = disk_.write(std::move(parcels), bytes);
     run->first_parcel = frontier_;
     run->end_parcel = end;
@@ -230,6 +236,7 @@ void RecordStore::write_run() {
     set_runs(std::move(runs));
     frontier_ = end;
     spilled_bytes_ += bytes;
+    gpu_spilled_bytes_ += from_gpu;
     memory_.drop_oldest(end);
 }
 
@@ -275,7 +282,7 @@ void RecordStore::drop(Position position, std::unique_lock<std::mutex>& lock) no
         // Then the memory comes back with the last partition.
     }
     lock.unlock();
-    last ? clear() : gpu_.drop(position);
+    if (last) clear();
 }
 
 Error RecordStore::current_error_with_rank() const noexcept {

@@ -1,12 +1,12 @@
-// The records that a rank has received, in memory and on disk.
+// The records that a rank has received, in GPU memory, in host memory and on disk.
 #pragma once
 
 #include <faro/shuffle.hpp>
 
 #include "collectives/communicator/forked.hpp"
-#include "collectives/shuffle/gpu/device_store.hpp"
+#include "collectives/shuffle/spill/disk_store.hpp"
 #include "collectives/shuffle/store/memory_store.hpp"
-#include "lib/base/once.hpp"
+#include "lib/memory/gpu_memory.hpp"
 #include "lib/runtime/channel.hpp"
 
 namespace faro::shuffle {
@@ -14,6 +14,9 @@ namespace faro::shuffle {
 /// The store of one shuffle. Parcels are added, the store is sealed, and then partitions are read
 /// and released. At any time the spiller may move the oldest parcels to a new sorted run on disk. A
 /// reader merges the runs, oldest first, with the parcels in memory, by origin.
+///
+/// The GPU has a budget and a spiller of its own, which moves the oldest parcels there to host
+/// memory. So a parcel that is still on the GPU goes to disk only with newer ones from the host.
 ///
 /// Open partitions share the store, so it may outlive its shuffle. Any thread may call.
 class RecordStore final : Spillable, public std::enable_shared_from_this<RecordStore> {
@@ -35,6 +38,11 @@ public:
     ~RecordStore();
 
     void add(int source, const ParcelHeader& header, Block block);
+    /// A parcel whose data is in `on_gpu`, or will be once it has been `uploaded`.
+    void add_on_gpu(int source, const ParcelHeader& header, Block on_gpu, Block rest,
+                    std::shared_ptr<DeviceEvent> uploaded = {});
+    /// GPU records that have arrived in host memory. They are copied to `on_gpu`, if it is given.
+    void add_staged(int source, const ParcelHeader& header, Block block, Block on_gpu);
     /// Throws if a spill has failed.
     void seal();
     /// Drops all records, after a failure or the last release.
@@ -50,6 +58,7 @@ public:
 
     /// These are for an open partition.
     [[nodiscard]] View view(Position position);
+    [[nodiscard]] std::shared_ptr<const Parcel> parcel_of(const ParcelSlice& slice);
     [[nodiscard]] SortedRuns runs_from(std::uint64_t frontier) const;
     [[nodiscard]] DiskStore& disk_store() noexcept { return disk_; }
     /// Keeps a scan for the reader of the next partition.
@@ -57,12 +66,35 @@ public:
     /// For a reader's catch block: the error to throw. Fails the channel if the disk is at fault.
     [[nodiscard]] Error read_error();
 
-    [[nodiscard]] DeviceStore& device_store();
+    [[nodiscard]] GpuMemory& gpu() const noexcept { return *account_->budget().gpu(); }
+    /// Null until the rank has a GPU.
+    [[nodiscard]] Account* gpu_account();
+    /// For the GPU memory of readers. May be null.
+    [[nodiscard]] const std::shared_ptr<DeviceAllocator>& allocator() const noexcept {
+        return allocator_;
+    }
 
     [[nodiscard]] bool forked() const noexcept { return fork_guard_.forked(); }
     void add_statistics(std::map<std::string, std::uint64_t>& numbers) const;
 
 private:
+    /// The store's part in the GPU's budget.
+    struct GpuTier final : Spillable {
+        explicit GpuTier(RecordStore& of);
+        GpuTier(const GpuTier&) = delete;
+        GpuTier& operator=(const GpuTier&) = delete;
+        ~GpuTier();
+
+        [[nodiscard]] Holdings holdings() const override;
+        std::size_t drop_cache() override { return 0; }
+        std::size_t spill() override;
+
+        RecordStore& store;
+        std::shared_ptr<Account> account;
+    };
+
+    void add(std::shared_ptr<const Parcel> parcel, Block block, Block on_gpu);
+    void move_to_host(std::uint64_t number, std::shared_ptr<const Parcel> parcel);
     [[nodiscard]] Holdings holdings() const override;
     std::size_t drop_cache() override;
     std::size_t spill() override;
@@ -82,8 +114,10 @@ private:
     Positions owned_;
     int rank_;
     DiskStore disk_;
-    DeviceStore gpu_;
-    Once gpu_registered_;
+    std::shared_ptr<DeviceAllocator> allocator_;
+
+    mutable std::mutex gpu_tier_mutex_;
+    std::optional<GpuTier> gpu_tier_;
 
     std::mutex channel_mutex_;
     /// Null after detach().
@@ -107,6 +141,7 @@ private:
 
     std::uint64_t received_bytes_ = 0;
     std::uint64_t spilled_bytes_ = 0;
+    std::atomic<std::uint64_t> gpu_spilled_bytes_ = 0;
 };
 
 }  // namespace faro::shuffle
@@ -118,11 +153,13 @@ struct faro::detail::OpenPartition {
     OpenPartition& operator=(const OpenPartition&) = delete;
     ~OpenPartition() {
         forget_if_forked(store);
-        if (store) store->close(position);
+        if (store && !original) store->close(position);
     }
 
     std::shared_ptr<shuffle::RecordStore> store;
     shuffle::Position position = 0;
     /// Set if the partition is read into GPU memory.
     std::optional<Stream> stream;
+    /// If set, this reads that partition, and leaves each record in the memory that it is in.
+    std::shared_ptr<const OpenPartition> original;
 };

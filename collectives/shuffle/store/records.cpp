@@ -1,4 +1,5 @@
 // Reading a partition, one RecordSpan at a time.
+#include "collectives/shuffle/store/gpu_reader.hpp"
 #include "collectives/shuffle/store/record_store.hpp"
 
 namespace faro {
@@ -14,12 +15,22 @@ public:
         RecordSpan span;
         Origin origin = 0;
         ByteView header{};
+        /// Set if the span is still that of a parcel on the GPU, which `memory` keeps.
+        const Parcel* on_gpu = nullptr;
+
+        /// The first `size` bytes, as far as they are in the same memory as the first.
+        [[nodiscard]] StoredBytes bytes(std::size_t size) const noexcept {
+            if (on_gpu == nullptr) return {{memory, span.data}, size};
+            return {{memory, span.data}, std::min(size, on_gpu->gpu().bytes), &on_gpu->gpu()};
+        }
     };
 
     explicit Reading(std::shared_ptr<const OpenPartition> contents)
         : contents_(std::move(contents)),
           store_(*contents_->store),
-          position_(contents_->position) {
+          position_(contents_->position),
+          gpu_(store_.gpu(), contents_->stream,
+               contents_->original ? nullptr : store_.allocator()) {
         refuse_if_forked();
         try {
             view_ = store_.view(position_);
@@ -63,15 +74,48 @@ private:
     static constexpr std::size_t look_ahead = 8;
 
     Found find_next() {
-        if (rest_.span.records > 0) return upload_one();
+        if (rest_.span.records > 0) return next_for_gpu();
         const auto* next = peek();
         if (next == nullptr) return {};
-        const auto tag = next->tag;
-        auto found = next->whole_bytes > next->data_bytes ? reassemble(next->whole_bytes) : take();
-        if (tag.content == Content::metadata) return fetch_payload(found, tag.payload_id);
-        if (!contents_->stream) return found;
-        rest_ = std::move(found);
-        return upload_one();
+        if (next->whole_bytes > next->data_bytes) return reassemble(*next);
+        if (next->tag.header_bytes > 0) return split_header(next->tag.header_bytes);
+        auto found = take();
+        if (wants_gpu(found.on_gpu != nullptr) && !contents_->original) {
+            rest_ = std::move(found);
+            return next_for_gpu();
+        }
+        if (found.on_gpu == nullptr) return found;
+        const auto bytes = found.bytes(found.span.bytes(found.span.records));
+        return with_data(found, contents_->original ? gpu_.lend(bytes) : on_host(bytes));
+    }
+
+    [[nodiscard]] bool wants_gpu(bool is_on_gpu) const noexcept {
+        return contents_->stream && (is_on_gpu || !contents_->original);
+    }
+
+    [[nodiscard]] std::shared_ptr<const std::byte> on_host(const StoredBytes& bytes) const {
+        if (bytes.gpu == nullptr) return bytes.memory;
+        const auto copy = callers_memory(bytes.size);
+        gpu_.download(copy.get(), bytes);
+        return copy;
+    }
+
+    [[nodiscard]] std::shared_ptr<const std::byte> on_gpu(const StoredBytes& bytes) const {
+        if (gpu_.can_lend(bytes)) return gpu_.lend(bytes);
+        const auto copy = gpu_.allocate(bytes.size);
+        gpu_.fill(copy.get(), bytes);
+        return copy;
+    }
+
+    /// Moves the records to `data`. Their offsets and header stay in the memory that they were in.
+    [[nodiscard]] static Found with_data(Found found, std::shared_ptr<const std::byte> data) {
+        found.span.data = data.get();
+        found.on_gpu = nullptr;
+        if (found.span.offsets == nullptr && found.header.empty()) found.memory.reset();
+        const auto both = std::make_shared<std::array<std::shared_ptr<const std::byte>, 2>>(
+            std::array{std::move(found.memory), std::move(data)});
+        found.memory = {both, found.span.data};
+        return found;
     }
 
     /// Finds the next slice, on disk or else in `parcel_`. Returns the header of its parcel.
@@ -89,6 +133,7 @@ private:
             if (slice == nullptr) return nullptr;
             origin_ = slice->origin;
             parcel_ = slice->parcel.lock();
+            if (!parcel_) parcel_ = store_.parcel_of(*slice);
             if (parcel_) return &parcel_->header();
         }
     }
@@ -99,11 +144,14 @@ private:
                 __builtin_prefetch(view_.slices[next_slice_ + look_ahead].start);
             }
             const auto span = parcel_->records(view_.slices[next_slice_++].range);
-            return {{std::move(parcel_), span.data}, span, origin_};
+            const auto* const on_gpu = parcel_->on_gpu() ? parcel_.get() : nullptr;
+            const auto parcel = std::move(parcel_);
+            return {{parcel, span.data}, span, origin_, {}, on_gpu};
         }
         if (view_.scan->next_header().is_fragment()) {
             const auto bytes = view_.scan->next_header().data_bytes;
-            auto memory = store_.disk_store().cache().borrow(bytes);
+            auto memory = store_.disk_store().cache().borrow(
+                bytes, contents_->stream ? Pinning::wanted : Pinning::none);
             view_.scan->read_fragment(memory.get());
             const RecordSpan span{memory.get(), 1, bytes};
             return {std::move(memory), span, origin_};
@@ -115,48 +163,60 @@ private:
         return {{std::move(page), span.data}, span, origin_};
     }
 
+    /// Takes a fragment that is a whole record with a header.
+    Found split_header(std::size_t header_bytes) {
+        auto found = take();
+        const auto data = found.bytes(found.span.first_bytes -= header_bytes);
+        if (found.on_gpu == nullptr) {
+            found.header = {found.span.data + data.size, header_bytes};
+        } else {
+            found.header = found.on_gpu->host_bytes();
+            // The header must not keep the parcel's GPU memory, which a copy has no need of.
+            found.memory = found.on_gpu->host_memory();
+        }
+        return with_data(found, wants_gpu(data.gpu != nullptr) ? on_gpu(data) : on_host(data));
+    }
+
     /// Joins the fragments of a record, outside the memory limit, which the record may exceed.
-    Found reassemble(std::size_t whole) {
+    Found reassemble(const ParcelHeader first) {
         const auto origin = origin_;
-        const auto memory = callers_memory(whole);
-        for (std::size_t done = 0; done < whole;) {
+        const auto size = first.whole_bytes - first.tag.header_bytes;
+        const bool to_gpu = wants_gpu(parcel_ && parcel_->on_gpu());
+        // Allocating may spill this very parcel, and must then be able to free its memory.
+        parcel_.reset();
+        const auto data = to_gpu ? gpu_.allocate(size) : callers_memory(size);
+        const auto header = callers_memory(first.tag.header_bytes);
+        for (std::size_t done = 0; done < first.whole_bytes;) {
             const auto* next = peek();
-            if (next == nullptr || origin_ != origin || next->whole_bytes != whole ||
-                next->data_bytes > whole - done) {
+            if (next == nullptr || origin_ != origin || next->whole_bytes != first.whole_bytes ||
+                next->data_bytes > first.whole_bytes - done) {
                 const auto source = source_of(origin);
                 blame(source, ErrorCode::mismatch, "rank {} sent {} bytes of a record of {}",
-                      source, done, whole);
+                      source, done, first.whole_bytes);
             }
-            const auto bytes = next->data_bytes;
-            if (parcel_) {
-                std::memcpy(memory.get() + done, take().span.data, bytes);
+            const std::size_t bytes = next->data_bytes;
+            const auto at = std::min(done, size);
+            const auto of_data = std::min(bytes, size - at);
+            if (!parcel_ && !to_gpu && of_data == bytes) {
+                view_.scan->read_fragment(data.get() + at);
             } else {
-                view_.scan->read_fragment(memory.get() + done);
+                const auto part = take().bytes(bytes);
+                to_gpu ? gpu_.fill(data.get() + at, part.part(0, of_data))
+                       : gpu_.download(data.get() + at, part.part(0, of_data));
+                gpu_.download(header.get() + (done - at), part.part(of_data, bytes));
             }
             done += bytes;
         }
-        return {memory, {memory.get(), 1, whole, nullptr}, origin};
-    }
-
-    Found fetch_payload(const Found& metadata, std::uint32_t payload_id) {
-        const auto source = source_of(metadata.origin);
-        const ByteView bytes(metadata.span.data, metadata.span.first_bytes);
-        const auto header =
-            bytes.first(bytes.size() - std::min(bytes.size(), sizeof(std::uint64_t)));
-        const auto size = Reader(bytes.subspan(header.size())).get<std::uint64_t>();
-        const auto both = std::make_shared<std::array<std::shared_ptr<const std::byte>, 2>>();
-        *both = {metadata.memory, store_.device_store().fetch({position_, source, payload_id}, size,
-                                                              contents_->stream)};
-        const auto* data = both->back().get();
-        return {{both, data}, {data, 1, size, nullptr}, metadata.origin, header};
+        return with_data(
+            {header, {nullptr, 1, size, nullptr}, origin, {header.get(), first.tag.header_bytes}},
+            data);
     }
 
     /// Takes the first record off `rest_`.
-    Found upload_one() {
+    Found next_for_gpu() {
         auto& span = rest_.span;
         const auto size = span.bytes(1);
-        const auto memory =
-            store_.device_store().upload({span.data, size}, contents_->stream.value());
+        const auto memory = on_gpu(rest_.bytes(size));
         span.data += size;
         if (span.offsets != nullptr) ++span.offsets;
         if (--span.records == 0) rest_.memory.reset();
@@ -187,13 +247,14 @@ private:
     std::shared_ptr<const OpenPartition> contents_;
     RecordStore& store_;
     Position position_;
+    GpuReader gpu_;
     RecordStore::View view_;
     std::size_t next_slice_ = 0;
 
     /// The result of peek().
     std::shared_ptr<const Parcel> parcel_;
     Origin origin_ = 0;
-    /// Host records that have yet to be copied to the GPU.
+    /// Records that have yet to be given one by one, in GPU memory.
     Found rest_;
     std::optional<Error> failure_;
 };
@@ -209,7 +270,7 @@ void Records::Iterator::next_piece() {
     reading_->refuse_if_forked();
     // First, so that the next page can take this one's place.
     record_ = {};
-    auto [memory, span, origin, header] = reading_->next();
+    auto [memory, span, origin, header, on_gpu] = reading_->next();
     left_ = span.records;
     if (left_ == 0) return reading_.reset();
 

@@ -13,8 +13,8 @@ const NcclModule& nccl_module() {
 GpuReport probe_gpus() {
     GpuReport report;
     try {
-        report.cuda_runtime = cuda_module().runtime_version();
         report.cuda_driver = cuda_module().driver_version();
+        report.has_cuda_module = true;
         report.devices = cuda_module().count();
     } catch (const Error& error) {
         report.why_no_cuda = error.what();

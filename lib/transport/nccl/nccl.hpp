@@ -69,7 +69,7 @@ struct NcclModule {
 
 /// The GPU libraries and devices that this process can use. An absent library has no version.
 struct GpuReport {
-    std::string cuda_runtime;
+    bool has_cuda_module = false;
     std::string cuda_driver;
     std::string nccl;
     int devices = 0;

@@ -28,11 +28,14 @@ constexpr std::size_t rdma_eager_limit = 32 * KiB;
 /// No channel has this number.
 constexpr Envelope probe_envelope{UINT64_MAX, UINT64_MAX};
 
-ucp_request_param_t for_host_memory(ucp_datatype_t datatype = ucp_dt_make_contig(1)) {
+ucp_request_param_t request_for(const Header& header,
+                                ucp_datatype_t datatype = ucp_dt_make_contig(1)) {
     ucp_request_param_t parameters{};
     // With no datatype named, 1.22 has been seen to report success and send nothing.
-    parameters.op_attr_mask = UCP_OP_ATTR_FIELD_DATATYPE | UCP_OP_ATTR_FIELD_MEMORY_TYPE;
+    parameters.op_attr_mask = UCP_OP_ATTR_FIELD_DATATYPE;
     parameters.datatype = datatype;
+    // UCX must look GPU memory up anyway, to learn which GPU has it.
+    if (!header.on_gpu) parameters.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMORY_TYPE;
     parameters.memory_type = UCS_MEMORY_TYPE_HOST;
     return parameters;
 }
@@ -44,6 +47,7 @@ constexpr std::uint32_t with_callback = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR
 /// On RDMA, the two edges of a long transfer are pieces of their own. See Registrar::edge_bytes.
 std::size_t Endpoint::piece_length(const Header& header) const noexcept {
     const auto rest = header.size - header.mark;
+    if (header.on_gpu) return std::min(rdma_piece_size, rest);
     if (!rdma_) return std::min(tcp_piece_size, rest);
     if (header.size <= rdma_eager_limit) return rest;
     constexpr auto edge = Registrar::edge_bytes;
@@ -165,6 +169,7 @@ void Endpoint::finish(Operation& operation, ucs_status_t status) {
 
 /// For a piece that goes by rendezvous. The first call registers the transfer's memory.
 bool Endpoint::must_bounce(Flow& flow) {
+    if (flow.transfer->on_gpu) return false;
     if (!flow.registration) flow.registration = state_.registrar->acquire(*flow.transfer);
     return !Registrar::is_held(*flow.registration);
 }
@@ -178,7 +183,7 @@ Endpoint::Payload Endpoint::payload_of(Operation& operation, bool bounce) {
 }
 
 void Endpoint::post(Operation& operation, const Payload& payload, std::uint32_t protocol) {
-    auto parameters = for_host_memory(payload.datatype);
+    auto parameters = request_for(operation.header, payload.datatype);
     parameters.op_attr_mask |= with_callback | UCP_OP_ATTR_FIELD_FLAGS;
     parameters.flags = protocol;
     parameters.user_data = &operation;
@@ -190,8 +195,8 @@ void Endpoint::post(Operation& operation, const Payload& payload, std::uint32_t 
 void Endpoint::send(Envelope envelope, ByteView message) {
     used_ = true;
     if (!connect()) return schedule();
-    const Header header{state_.job, known_as_, last_sent_ + 1, envelope, 0, last_done_};
-    auto at_once = for_host_memory();
+    const Header header{state_.job, known_as_, last_sent_ + 1, envelope, 0, last_done_ & INT64_MAX};
+    auto at_once = request_for(header);
     at_once.op_attr_mask |= UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL | UCP_OP_ATTR_FIELD_FLAGS;
     at_once.flags = UCP_AM_SEND_FLAG_EAGER;
     // A variable, because the macro evaluates its argument twice.
@@ -233,10 +238,12 @@ void Endpoint::send_pieces() {
         while (flow.wants_more()) {
             if (bytes_in_flight_ >= most_in_flight || wiring_up_ || !connect()) return;
             const Transfer& transfer = *flow.transfer;
-            const Header header{state_.job,           known_as_,  last_sent_ + 1, transfer.envelope,
-                                transfer.data.size(), flow.issued};
+            const Header header{state_.job,           known_as_,
+                                last_sent_ + 1,       transfer.envelope,
+                                transfer.data.size(), flow.issued & INT64_MAX,
+                                transfer.on_gpu};
             const auto length = piece_length(header);
-            const bool eager = !rdma_ || length <= rdma_eager_limit;
+            const bool eager = !transfer.on_gpu && (!rdma_ || length <= rdma_eager_limit);
             const bool bounce = !eager && must_bounce(flow);
             Operation& operation = add_operation(sends_, header, &flow);
             ++last_sent_;
@@ -256,11 +263,11 @@ ucs_status_t Endpoint::receive(const Header& header, void* data, std::size_t len
     const bool message = header.size == 0;
     const bool valid = message ? !rendezvous && length <= longest_message
                                : header.mark < header.size && length == piece_length(header);
-    if (!valid || (rendezvous && !rdma_) || header.number <= last_taken_ ||
-        pending_.contains(header.number)) {
+    if (!valid || (header.on_gpu ? !rendezvous : rendezvous && !rdma_) ||
+        header.number <= last_taken_ || pending_.contains(header.number)) {
         end(CloseReason::died,
             fmt::format("broke the protocol over UCX: item {} after {} has {} bytes, at {} of {}",
-                        header.number, last_taken_, length, header.mark, header.size));
+                        header.number, last_taken_, length, +header.mark, header.size));
         return UCS_OK;
     }
     const ByteView bytes(static_cast<const std::byte*>(data), rendezvous ? 0 : length);
@@ -331,6 +338,7 @@ Endpoint::Flow* Endpoint::flow_for(const Header& header) {
 void Endpoint::take_eager(const Header& header, ByteView piece) {
     Flow* flow = flow_for(header);
     if (flow == nullptr) return;
+    if (flow->transfer->on_gpu) return end(CloseReason::died, "sent host memory for a GPU");
     std::memcpy(&flow->transfer->data[header.mark], piece.data(), piece.size());
     flow->issued += piece.size();
     flow->last_number = header.number;
@@ -346,7 +354,7 @@ void Endpoint::fetch(const PendingItem& item) {
     const bool bounce = must_bounce(*flow);
     Operation& operation = add_operation(receives_, item.header, flow);
     const auto payload = payload_of(operation, bounce);
-    auto parameters = for_host_memory(payload.datatype);
+    auto parameters = request_for(item.header, payload.datatype);
     parameters.op_attr_mask |= with_callback;
     parameters.user_data = &operation;
     parameters.cb.recv_am = [](void* request, ucs_status_t status, std::size_t, void* landed) {

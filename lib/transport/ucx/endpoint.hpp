@@ -26,7 +26,9 @@ struct Header {
     /// The size of the whole transfer, or 0 for a message.
     std::uint64_t size = 0;
     /// For a piece, its offset. For a message, the number of the last piece that must precede it.
-    std::uint64_t mark = 0;
+    std::uint64_t mark : 63 = 0;
+    /// The piece goes from GPU memory to GPU memory, always by rendezvous.
+    bool on_gpu : 1 = false;
 };
 
 /// A probe is a transfer that is long enough for a rendezvous, full packets and every port.

@@ -164,6 +164,8 @@ public:
 
     std::string describe() const override { return worker().describe(); }
 
+    bool takes_gpu_memory() const override { return worker().takes_gpu_memory(); }
+
     void probe(int peer) override {
         act(peer, [](Endpoint& endpoint) { endpoint.probe(); });
     }

@@ -76,7 +76,7 @@ Worker::Worker(std::string devices, const WorkerConfig& wanted) : devices_(std::
                                                                              ucp_config_release);
     check(ucp_config_modify(config, "NET_DEVICES", devices_.c_str()));
     // UCX's shared memory cannot report a lost peer, so it would be set up and never used. Its
-    // GPU transports would register every buffer with the GPU, though all are host memory.
+    // GPU transports would register every buffer with the GPU, which slows jobs that have none.
     if (!environment("UCX_TLS")) {
         const std::string unwanted =
             wanted.with_tcp ? "^sm,self,cuda,rocm" : "^sm,self,cuda,rocm,tcp";
@@ -126,6 +126,14 @@ std::string Worker::address() const {
 
 std::string Worker::describe() const {
     return fmt::format("UCX {} on {}", ucp_get_version_string(), devices_);
+}
+
+bool Worker::takes_gpu_memory() const noexcept {
+    ucp_context_attr_t attributes{};
+    attributes.field_mask = UCP_ATTR_FIELD_MEMORY_TYPES;
+    // Older versions need the GPU to be current on every thread that polls.
+    return ucp_context_query(context(), &attributes) == UCS_OK &&
+           (attributes.memory_types & UCS_BIT(UCS_MEMORY_TYPE_CUDA)) != 0 && !older_than(19);
 }
 
 void Worker::check(ucs_status_t status) const {

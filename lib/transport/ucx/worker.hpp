@@ -38,6 +38,8 @@ public:
     [[nodiscard]] int descriptor() const noexcept { return descriptor_; }
     [[nodiscard]] std::string address() const;
     [[nodiscard]] std::string describe() const;
+    /// True only if the user's UCX_TLS has one of UCX's CUDA transports.
+    [[nodiscard]] bool takes_gpu_memory() const noexcept;
 
     /// Throws unless `status` is UCS_OK.
     void check(ucs_status_t status) const;

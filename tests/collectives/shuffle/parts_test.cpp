@@ -3,7 +3,6 @@
 #include "collectives/shuffle/send/staging_buffer.hpp"
 #include "collectives/shuffle/spill/sorted_run.hpp"
 #include "collectives/shuffle/store/memory_store.hpp"
-#include "lib/memory/device_budget.hpp"
 #include "tests/support/command.hpp"
 #include "tests/support/errors.hpp"
 
@@ -13,8 +12,7 @@ namespace faro::shuffle {
 namespace {
 
 std::shared_ptr<Budget> budget_of(std::size_t limit, Duration idle_time = forever) {
-    return std::make_shared<Budget>(std::make_shared<Heap>(GiB), limit,
-                                    std::make_shared<DeviceBudget>(std::nullopt, 1), idle_time);
+    return std::make_shared<Budget>(std::make_shared<Heap>(GiB), limit, nullptr, idle_time);
 }
 
 TEST(Budget, BoundsAccountsTogetherAndEachByItsCapAndKeepsAReserve) {
@@ -93,7 +91,7 @@ TEST(Budget, SpillsForScratchThatFirstWaitedForOtherScratch) {
 
 TEST(Budget, GivesBackThePagesThatSmallBlocksShare) {
     const auto heap = std::make_shared<Heap>(GiB);
-    const auto budget = std::make_shared<Budget>(heap, MiB, std::make_shared<DeviceBudget>(1, 1));
+    const auto budget = std::make_shared<Budget>(heap, MiB, nullptr);
     const auto account = std::make_shared<Account>(budget, SIZE_MAX);
     std::vector<Block> blocks(100);
     for (auto& block : blocks) *(block = account->try_take(3 * KiB)).data() = std::byte{1};

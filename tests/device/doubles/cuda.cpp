@@ -10,7 +10,6 @@ namespace {
 
 constexpr std::chrono::microseconds lateness{200};
 
-thread_local int chosen = 0;
 thread_local auto capture_mode = cudaStreamCaptureModeGlobal;
 thread_local cudaError_t last_error = cudaSuccess;
 thread_local std::map<int, CUstream_st*> thread_streams;
@@ -54,21 +53,25 @@ void await(Lock& lock, CUevent_st point) {
     world.changed.wait(lock, [&] { return point.reached(); });
 }
 
-CUresult primary_context_state(CUdevice gpu, unsigned* flags, int* active) {
-    *flags = 0;
-    *active = static_cast<int>(world.contexts >> gpu & 1U);
-    return CUDA_SUCCESS;
-}
-
 }  // namespace
 
 cudaError_t doubles::refuse(cudaError_t error) {
     return last_error = error;
 }
 
+int& doubles::chosen() {
+    thread_local int gpu = -1;
+    return gpu;
+}
+
 int doubles::current() {
-    world.contexts |= 1U << chosen;
-    return chosen;
+    chosen() = std::max(chosen(), 0);
+    world.contexts |= 1U << chosen();
+    return chosen();
+}
+
+CUevent_st doubles::end_of(cudaStream_t handle) {
+    return ::end_of(stream_of(handle));
 }
 
 void doubles::unsafe_in_capture(const std::string& call) {
@@ -125,51 +128,20 @@ const char* cudaGetErrorString(cudaError_t error) {
     return error == cudaErrorMemoryAllocation ? "out of memory" : "the double failed on request";
 }
 
-cudaError_t cudaRuntimeGetVersion(int* version) {
-    *version = CUDART_VERSION;
-    return cudaSuccess;
-}
-
-cudaError_t cudaDriverGetVersion(int* version) {
-    return cudaRuntimeGetVersion(version);
-}
-
-cudaError_t cudaGetDriverEntryPointByVersion(const char* symbol, void** function, unsigned,
-                                             unsigned long long, cudaDriverEntryPointQueryResult*) {
-    const std::map<std::string, void*> known{
-        {"cuDevicePrimaryCtxGetState", reinterpret_cast<void*>(primary_context_state)},
-        {"cuPointerGetAttributes", reinterpret_cast<void*>(pointer_attributes)}};
-    *function = known.at(symbol);
-    return cudaSuccess;
-}
-
 cudaError_t cudaGetDeviceCount(int* count) {
     *count = gpus();
     return *count > 0 ? cudaSuccess : refuse(cudaErrorNoDevice);
 }
 
 cudaError_t cudaGetDevice(int* gpu) {
-    *gpu = chosen;
+    *gpu = std::max(chosen(), 0);
     return cudaSuccess;
 }
 
 cudaError_t cudaSetDevice(int gpu) {
     if (gpu < 0 || gpu >= gpus()) return refuse(cudaErrorInvalidDevice);
-    chosen = gpu;
+    chosen() = gpu;
     current();
-    return cudaSuccess;
-}
-
-cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int /*gpu*/) {
-    const Lock lock(world.mutex);
-    *properties = {};
-    std::snprintf(properties->name, sizeof properties->name, "test double");
-    properties->totalGlobalMem = world.capacity;
-    return cudaSuccess;
-}
-
-cudaError_t cudaDeviceGetPCIBusId(char* text, int room, int gpu) {
-    std::snprintf(text, room, "0000:%02X:00.0", gpu + 1);
     return cudaSuccess;
 }
 
