@@ -9,7 +9,7 @@ namespace faro::perf {
 
 using detail::Collective;
 
-enum class Kind : std::uint8_t { movement, reduction, barrier, pingpong, shuffle };
+enum class Kind : std::uint8_t { movement, reduction, barrier, pingpong, shuffle, table };
 
 struct Benchmark {
     enum Trait : std::uint8_t {
@@ -69,6 +69,7 @@ inline constexpr auto benchmarks = [] {
          {},
          on_gpus},
         {"shuffle", "Each rank inserts records into partitions", Kind::shuffle},
+        {"table", "Each rank shuffles an Arrow table by its key", Kind::table, {}, on_gpus},
     });
 }();
 

@@ -1,8 +1,9 @@
-// faro-perf must start where there is no CUDA, so it finds these functions through faro's modules.
+// faro-perf must start where there is no CUDA, so it looks these functions up when it needs them.
 #include "perf/gpu.hpp"
 
 #include "lib/base/error.hpp"
 
+#include <cuda.h>
 #include <dlfcn.h>
 #include <nccl.h>
 #include <unistd.h>
@@ -11,48 +12,70 @@
 #include <array>
 #include <filesystem>
 
+// cuda.h maps some names to versions such as cuMemAlloc_v2, so `name` is expanded before it is
+// quoted.
+#define QUOTED(name) #name
 // NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a member of that name.
-#define FIND(module, name) decltype(&::name) name = find<decltype(&::name)>(module, #name)
+#define FIND(name) decltype(&::name) name = find<decltype(&::name)>(library, QUOTED(name))
 
 namespace faro::perf {
 namespace {
 
+void* open_library(const std::string& file, const char* need) {
+    void* library = dlopen(file.c_str(), RTLD_NOW);
+    if (library == nullptr) fail(ErrorCode::unsupported, "{}: {}", need, dlerror());
+    return library;
+}
+
 template <class Function>
-Function find(const char* module, const char* name) {
-    Dl_info faro{};
-    dladdr(reinterpret_cast<void*>(&Communicator::for_threads), &faro);
-    const auto file = std::filesystem::weakly_canonical(faro.dli_fname).parent_path() / "faro";
-    void* handle = dlopen((file / module).c_str(), RTLD_NOW);
-    void* function = handle != nullptr ? dlsym(handle, name) : nullptr;
+Function find(void* library, const char* name) {
+    void* function = dlsym(library, name);
     if (function == nullptr) fail(ErrorCode::unsupported, "cannot use {}: {}", name, dlerror());
     return reinterpret_cast<Function>(function);
 }
 
+/// Plain NCCL is found through faro's module, so that both use the same library.
+std::string nccl_module_file() {
+    Dl_info faro{};
+    dladdr(reinterpret_cast<void*>(&Communicator::for_threads), &faro);
+    return std::filesystem::weakly_canonical(faro.dli_fname).parent_path() / "faro/nccl.so";
+}
+
+constexpr const char* driver_needed = "--memory cuda needs a GPU and its driver";
+
 struct Cuda {
-    /// The header overloads this one.
-    using Malloc = cudaError_t (*)(void**, std::size_t);
-    Malloc cudaMalloc = find<Malloc>("cuda.so", "cudaMalloc");
-    FIND("cuda.so", cudaFree);
-    FIND("cuda.so", cudaGetDeviceCount);
-    FIND("cuda.so", cudaGetErrorString);
-    FIND("cuda.so", cudaMemcpyAsync);
-    FIND("cuda.so", cudaSetDevice);
-    FIND("cuda.so", cudaStreamCreateWithFlags);
-    FIND("cuda.so", cudaStreamSynchronize);
+    void* library = open_library("libcuda.so.1", driver_needed);
+    FIND(cuCtxSetCurrent);
+    FIND(cuCtxSynchronize);
+    FIND(cuDeviceGet);
+    FIND(cuDeviceGetCount);
+    FIND(cuDevicePrimaryCtxRetain);
+    FIND(cuGetErrorString);
+    FIND(cuInit);
+    FIND(cuMemAlloc);
+    FIND(cuMemFree);
+    FIND(cuMemcpyAsync);
+    FIND(cuStreamCreate);
+    FIND(cuStreamSynchronize);
 };
 
+CUdeviceptr address_of(const std::byte* memory) {
+    return reinterpret_cast<CUdeviceptr>(memory);
+}
+
 struct Nccl {
-    FIND("nccl.so", ncclAllGather);
-    FIND("nccl.so", ncclCommDestroy);
-    FIND("nccl.so", ncclCommInitRankConfig);
-    FIND("nccl.so", ncclGetErrorString);
-    FIND("nccl.so", ncclGetLastError);
-    FIND("nccl.so", ncclGetUniqueId);
-    FIND("nccl.so", ncclGetVersion);
-    FIND("nccl.so", ncclGroupEnd);
-    FIND("nccl.so", ncclGroupStart);
-    FIND("nccl.so", ncclRecv);
-    FIND("nccl.so", ncclSend);
+    void* library = open_library(nccl_module_file(), "--compare-nccl needs NCCL");
+    FIND(ncclAllGather);
+    FIND(ncclCommDestroy);
+    FIND(ncclCommInitRankConfig);
+    FIND(ncclGetErrorString);
+    FIND(ncclGetLastError);
+    FIND(ncclGetUniqueId);
+    FIND(ncclGetVersion);
+    FIND(ncclGroupEnd);
+    FIND(ncclGroupStart);
+    FIND(ncclRecv);
+    FIND(ncclSend);
     ncclComm_t comm = nullptr;
 };
 
@@ -67,17 +90,25 @@ int rank_in_host(Communicator& comm) {
 
 class CudaGpu final : public Gpu {
 public:
-    CudaGpu(Communicator& comm, bool with_nccl) {
-        int gpus = 0;
-        if (const auto result = cuda_.cudaGetDeviceCount(&gpus); result != cudaSuccess) {
-            fail(ErrorCode::unsupported, "--memory cuda needs a GPU and its driver: {}",
-                 cuda_.cudaGetErrorString(result));
+    CudaGpu(Communicator& comm, const Plan& plan) {
+        if (const auto result = cuda_.cuInit(0); result != CUDA_SUCCESS) {
+            fail(ErrorCode::unsupported, "{}: {}", driver_needed, text_of(result));
         }
-        check(cuda_.cudaSetDevice(rank_in_host(comm) % gpus));
-        check(cuda_.cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking));
+        int gpus = 0;
+        check(cuda_.cuDeviceGetCount(&gpus));
+        if (gpus == 0) fail(ErrorCode::unsupported, "{}: no GPU is visible", driver_needed);
+        ordinal_ = rank_in_host(comm) % gpus;
+        CUdevice device = 0;
+        CUcontext context = nullptr;
+        check(cuda_.cuDeviceGet(&device, ordinal_));
+        check(cuda_.cuDevicePrimaryCtxRetain(&context, device));
+        check(cuda_.cuCtxSetCurrent(context));
+        check(cuda_.cuStreamCreate(&stream_, CU_STREAM_NON_BLOCKING));
+        // A shuffle has no use for the collectives' route, and choosing it may start NCCL.
+        if (plan.benchmark.kind == Kind::table) return;
         // The first call makes faro choose its route, for the heading.
         comm.broadcast(std::span<std::byte>(), 0, Stream{stream_});
-        if (!with_nccl) return;
+        if (!plan.compare_nccl) return;
         nccl_.emplace();
         std::array<ncclUniqueId, 1> id{};
         if (comm.rank() == 0) check(nccl_->ncclGetUniqueId(id.data()));
@@ -90,12 +121,15 @@ public:
         if (nccl_) check(nccl_->ncclCommDestroy(nccl_->comm));
     }
 
+    int ordinal() const override { return ordinal_; }
     Stream stream() const override { return {stream_}; }
 
     std::shared_ptr<std::byte> allocate(std::size_t bytes) override {
-        void* memory = nullptr;
-        check(cuda_.cudaMalloc(&memory, bytes));
-        return {static_cast<std::byte*>(memory), cuda_.cudaFree};
+        CUdeviceptr address = 0;
+        check(cuda_.cuMemAlloc(&address, std::max<std::size_t>(bytes, 1)));
+        // NOLINTNEXTLINE(performance-no-int-to-ptr)
+        return {reinterpret_cast<std::byte*>(address),
+                [release = cuda_.cuMemFree](std::byte* memory) { release(address_of(memory)); }};
     }
 
     std::string nccl_name() const override {
@@ -104,9 +138,11 @@ public:
         return fmt::format("NCCL {}.{}.{}", number / 10000, number / 100 % 100, number % 100);
     }
 
+    void wait_until_idle() override { check(cuda_.cuCtxSynchronize()); }
+
     void copy(std::byte* to, const std::byte* from, std::size_t bytes) override {
-        if (bytes > 0) check(cuda_.cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_));
-        check(cuda_.cudaStreamSynchronize(stream_));
+        if (bytes > 0) check(cuda_.cuMemcpyAsync(address_of(to), address_of(from), bytes, stream_));
+        check(cuda_.cuStreamSynchronize(stream_));
     }
 
     void nccl_alltoallv(const std::byte* send, Counts send_counts, std::byte* recv,
@@ -121,18 +157,23 @@ public:
             recv += in;
         }
         check(nccl_->ncclGroupEnd());
-        check(cuda_.cudaStreamSynchronize(stream_));
+        check(cuda_.cuStreamSynchronize(stream_));
     }
 
     void nccl_allgather(const std::byte* send, std::byte* recv, std::size_t bytes) override {
         check(nccl_->ncclAllGather(send, recv, bytes, ncclUint8, nccl_->comm, stream_));
-        check(cuda_.cudaStreamSynchronize(stream_));
+        check(cuda_.cuStreamSynchronize(stream_));
     }
 
 private:
-    void check(cudaError_t result) const {
-        if (result == cudaSuccess) return;
-        fail(ErrorCode::system, "CUDA failed: {}", cuda_.cudaGetErrorString(result));
+    [[nodiscard]] const char* text_of(CUresult result) const {
+        const char* text = nullptr;
+        cuda_.cuGetErrorString(result, &text);
+        return text != nullptr ? text : "an unknown error";
+    }
+
+    void check(CUresult result) const {
+        if (result != CUDA_SUCCESS) fail(ErrorCode::system, "CUDA failed: {}", text_of(result));
     }
 
     void check(ncclResult_t result) const {
@@ -143,13 +184,14 @@ private:
 
     Cuda cuda_;
     std::optional<Nccl> nccl_;
-    cudaStream_t stream_ = nullptr;
+    int ordinal_ = 0;
+    CUstream stream_ = nullptr;
 };
 
 }  // namespace
 
-std::unique_ptr<Gpu> Gpu::start(Communicator& comm, bool with_nccl) {
-    return std::make_unique<CudaGpu>(comm, with_nccl);
+std::unique_ptr<Gpu> Gpu::start(Communicator& comm, const Plan& plan) {
+    return std::make_unique<CudaGpu>(comm, plan);
 }
 
 }  // namespace faro::perf

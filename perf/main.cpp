@@ -26,10 +26,11 @@ int run(const Plan& plan, Mpi* mpi) {
         return complain(misuse,
                         "pingpong needs two ranks, as in `faro run -n 2 faro-perf pingpong`");
     }
-    const auto gpu = plan.memory == "cuda" ? Gpu::start(comm, plan.compare_nccl) : nullptr;
+    const auto gpu = plan.memory == "cuda" ? Gpu::start(comm, plan) : nullptr;
     const Heading heading{plan, comm.size(), comm.describe(),
                           mpi != nullptr      ? mpi->name()
                           : plan.compare_nccl ? gpu->nccl_name()
+                          : plan.compare_copy ? "a copy within the GPU"
                                               : ""};
     const bool speaker = comm.rank() == 0;
     if (speaker && !plan.json) print_heading(heading);

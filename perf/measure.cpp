@@ -43,16 +43,22 @@ Timing summarize(Communicator& comm, Contender& contender) {
     return {times[times.size() / 2], wrong[0]};
 }
 
+std::unique_ptr<Workload> make_workload(Communicator& comm, Libraries libraries, const Plan& plan,
+                                        std::size_t size, bool peer) {
+    if (plan.benchmark.kind == Kind::shuffle) return make_shuffle(comm, plan, size);
+    if (plan.benchmark.kind == Kind::table)
+        return make_table(comm, plan, size, libraries.gpu, peer);
+    return make_collective(comm, plan, size, libraries, peer);
+}
+
 }  // namespace
 
 Row measure(Communicator& comm, Libraries libraries, const Plan& plan, std::size_t size) {
     Mpi* mpi = libraries.mpi;
     const bool compares = !plan.peer().empty();
     std::vector<Contender> contenders;
-    contenders.push_back({plan.benchmark.kind == Kind::shuffle
-                              ? make_shuffle(comm, plan, size)
-                              : make_collective(comm, plan, size, libraries, false)});
-    if (compares) contenders.push_back({make_collective(comm, plan, size, libraries, true)});
+    contenders.push_back({make_workload(comm, libraries, plan, size, false)});
+    if (compares) contenders.push_back({make_workload(comm, libraries, plan, size, true)});
 
     const int rounds = plan.rounds_at(size);
     for (Contender& contender : contenders) {
@@ -69,8 +75,11 @@ Row measure(Communicator& comm, Libraries libraries, const Plan& plan, std::size
             }
         }
     }
-    Row row{size, rounds, contenders[0].workload->volume(), summarize(comm, contenders[0]), {}};
+    Row row{size, rounds, contenders[0].workload->volume(), summarize(comm, contenders[0])};
     if (compares) row.peer = summarize(comm, contenders[1]);
+    for (const auto& [name, count] : contenders[0].workload->statistics()) {
+        row.statistics[name] = comm.allreduce(count, Reduce::sum);
+    }
     return row;
 }
 

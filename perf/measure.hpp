@@ -20,7 +20,9 @@ struct Row {
     int rounds = 0;
     Volume volume;
     Timing faro;
-    std::optional<Timing> peer;
+    std::optional<Timing> peer{};
+    /// Of faro's last round, summed over the ranks.
+    Statistics statistics{};
 };
 
 /// Collective, with the same result on every rank.

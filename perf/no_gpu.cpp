@@ -4,7 +4,7 @@
 
 namespace faro::perf {
 
-std::unique_ptr<Gpu> Gpu::start(Communicator& /*comm*/, bool /*with_nccl*/) {
+std::unique_ptr<Gpu> Gpu::start(Communicator& /*comm*/, const Plan& /*plan*/) {
     fail(ErrorCode::unsupported,
          "--memory cuda needs a build with CUDA and NCCL; install them and configure again");
 }

@@ -49,8 +49,19 @@ void add_benchmark(CLI::App& app, const Benchmark& benchmark, Plan& plan) {
     auto& command = *app.add_subcommand(benchmark.name, benchmark.summary);
     command.callback([&] { plan.benchmark = benchmark; });
     add_common_options(command, plan);
+    if (benchmark.has(Benchmark::on_gpus)) {
+        command.add_option("--memory", plan.memory, "Where the buffers are [host]")
+            ->transform(CLI::IsMember({"host", "cuda"}, CLI::ignore_case));
+    }
     if (benchmark.kind == Kind::shuffle) {
         add_size(command, "--record-size", plan.record_size, "The size of a record [256]");
+    }
+    if (benchmark.kind == Kind::table) {
+        command.add_flag("--strings", plan.strings, "Add a column of short strings, and nulls");
+        command.add_flag("--compare-copy", plan.compare_copy,
+                         "Time a copy of as many bytes within the GPU too; needs --memory cuda");
+    }
+    if (benchmark.kind == Kind::shuffle || benchmark.kind == Kind::table) {
         command.add_option("--partitions-per-rank", plan.partitions_per_rank, "[4]")
             ->check(CLI::Range(1, 1'000'000));
         return;
@@ -58,10 +69,6 @@ void add_benchmark(CLI::App& app, const Benchmark& benchmark, Plan& plan) {
     command.add_flag("--shared-buffers", plan.shared_buffers,
                      "Take faro's buffers from Communicator::allocate");
     command.add_flag("--compare-mpi", plan.compare_mpi, "Time MPI's own call too; needs mpirun");
-    if (benchmark.has(Benchmark::on_gpus)) {
-        command.add_option("--memory", plan.memory, "Where the buffers are [host]")
-            ->transform(CLI::IsMember({"host", "cuda"}, CLI::ignore_case));
-    }
     if (benchmark.has(Benchmark::against_nccl)) {
         command.add_flag("--compare-nccl", plan.compare_nccl,
                          "Time plain NCCL too; needs --memory cuda");
@@ -88,7 +95,12 @@ void validate(const Plan& plan) {
         fail(bad, "two buffers of {} do not fit this host's {}; ask for smaller sizes",
              format_bytes(size), format_bytes(memory));
     }
-    if (plan.compare_nccl && plan.memory == "host") fail(bad, "--compare-nccl needs --memory cuda");
+    if ((plan.compare_nccl || plan.compare_copy) && plan.memory == "host") {
+        fail(bad, "--compare-{} needs --memory cuda", plan.compare_nccl ? "nccl" : "copy");
+    }
+    if (plan.strings && plan.largest > 8 * GiB) {
+        fail(bad, "--strings takes sizes up to 8 GiB, since its offsets have 32 bits; lower -e");
+    }
     if (plan.memory == "cuda" && (plan.compare_mpi || plan.shared_buffers)) {
         fail(bad, "{} is for host memory, not --memory cuda",
              plan.compare_mpi ? "--compare-mpi" : "--shared-buffers");

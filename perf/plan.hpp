@@ -18,9 +18,9 @@ struct Plan {
 
     [[nodiscard]] int rounds_at(std::size_t size) const;
 
-    /// The library that faro is measured against: "mpi", "nccl" or "".
+    /// What faro is measured against: "mpi", "nccl", "copy" or "".
     [[nodiscard]] std::string peer() const {
-        return compare_mpi ? "mpi" : compare_nccl ? "nccl" : "";
+        return compare_mpi ? "mpi" : compare_nccl ? "nccl" : compare_copy ? "copy" : "";
     }
 
     Benchmark benchmark = benchmarks.front();
@@ -35,6 +35,8 @@ struct Plan {
     bool shared_buffers = false;
     bool compare_mpi = false;
     bool compare_nccl = false;
+    bool compare_copy = false;
+    bool strings = false;
     std::string memory = "host";
     std::size_t record_size = 256;
     std::size_t partitions_per_rank = 4;

@@ -23,6 +23,11 @@ void print_line(const std::string& line) {
     }
 }
 
+const char* block_name(const Plan& plan) {
+    if (plan.benchmark.kind == Kind::table) return "row";
+    return plan.benchmark.kind == Kind::shuffle ? "record" : "count";
+}
+
 std::string wrong_column(const Plan& plan, const Timing& timing) {
     return plan.check ? std::to_string(timing.wrong) : "N/A";
 }
@@ -39,7 +44,9 @@ Json to_json(const Plan& plan, const Volume& volume, const Timing& timing) {
 void print_heading(const Heading& heading) {
     const Plan& plan = heading.plan;
     print_line(fmt::format("# {}{} on {} rank{}{}{}", plan.benchmark.name,
-                           plan.pattern == "uniform" ? "" : " (" + plan.pattern + ")",
+                           plan.strings                ? " (with strings)"
+                           : plan.pattern == "uniform" ? ""
+                                                       : " (" + plan.pattern + ")",
                            heading.ranks, heading.ranks == 1 ? "" : "s",
                            plan.shared_buffers     ? ", shared buffers"
                            : plan.memory == "cuda" ? ", GPU memory"
@@ -49,9 +56,7 @@ void print_heading(const Heading& heading) {
     for (std::string line; std::getline(paths, line);) print_line("# " + line);
 
     constexpr std::string_view columns = "#{:>11} {:>11} {:>11} {:>8} {:>8} {:>7}";
-    auto names =
-        fmt::format(columns, "size", plan.benchmark.kind == Kind::shuffle ? "record" : "count",
-                    "time", "algbw", "busbw", "#wrong");
+    auto names = fmt::format(columns, "size", block_name(plan), "time", "algbw", "busbw", "#wrong");
     auto units = fmt::format(columns, "(B)", "(B)", "(us)", "(GB/s)", "(GB/s)", "(B)");
     if (!heading.peer.empty()) {
         names += fmt::format(" {:>11} {:>7} {:>9}", plan.peer() + "-time", "#wrong", "speed-up");
@@ -72,6 +77,10 @@ void print_row(const Plan& plan, const Row& row) {
                             row.peer->microseconds / row.faro.microseconds);
     }
     print_line(line);
+    if (row.statistics.empty()) return;
+    std::string counts = "#";
+    for (const auto& [name, count] : row.statistics) counts += fmt::format(" {}={}", name, count);
+    print_line(counts);
 }
 
 void print_json(const Heading& heading, std::span<const Row> rows) {
@@ -82,16 +91,17 @@ void print_json(const Heading& heading, std::span<const Row> rows) {
                 {"shared_buffers", plan.shared_buffers},
                 {"memory", plan.memory},
                 {"paths", heading.paths}};
+    if (plan.benchmark.kind == Kind::table) report["strings"] = plan.strings;
     if (!heading.peer.empty()) report[plan.peer()] = heading.peer;
     for (const Row& row : rows) {
-        Json result{{"size", row.size},
-                    {plan.benchmark.kind == Kind::shuffle ? "record" : "count", row.volume.block},
-                    {"iterations", row.rounds}};
+        Json result{
+            {"size", row.size}, {block_name(plan), row.volume.block}, {"iterations", row.rounds}};
         result.update(to_json(plan, row.volume, row.faro));
         if (row.peer) {
             result[plan.peer()] = to_json(plan, row.volume, *row.peer);
             result["speedup"] = row.peer->microseconds / row.faro.microseconds;
         }
+        if (!row.statistics.empty()) result["statistics"] = row.statistics;
         report["results"].push_back(std::move(result));
     }
     print_line(report.dump(2, ' ', false, Json::error_handler_t::replace));

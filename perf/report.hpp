@@ -14,7 +14,7 @@ struct Heading {
     int ranks;
     /// Communicator::describe().
     std::string paths;
-    /// Empty without --compare-mpi.
+    /// What faro is measured against, if anything.
     std::string peer;
 };
 

@@ -63,6 +63,29 @@ TEST(Perf, ChecksEveryPatternAndTheShuffle) {
     }
 }
 
+TEST(Perf, ShufflesTables) {
+    // The last size has only its last round read in full.
+    const auto plain = results(on_ranks(3), "table -b 17 -e 17M -f 1024");
+    EXPECT_THAT(column(plain, "size"), ElementsAre(32, 17 * 1024, 17 * 1024 * 1024));
+    EXPECT_THAT(column(plain, "row"), ElementsAre(32, 32, 32));
+    EXPECT_THAT(column(plain, "wrong"), ElementsAre(0, 0, 0));
+    const auto strings =
+        results(on_ranks(2), "table --strings --partitions-per-rank 1 -b 8 -e 8M -f 1024");
+    EXPECT_THAT(column(strings, "row"), ElementsAre(44, 44, 44));
+    EXPECT_THAT(column(strings, "wrong"), ElementsAre(0, 0, 0));
+}
+
+TEST(Perf, FindsAWrongValueInATable) {
+    // The key, the row's number, a value and the strings.
+    for (const std::string damaged : {"0", "1", "2", "4"}) {
+        const auto result = perf(
+            "env LD_PRELOAD='" + built("tests/perf/libcorrupt.so") + "' CORRUPT_COLUMN=" + damaged,
+            "table --strings -b 17M -e 17M -n 1 -w 0");
+        EXPECT_EQ(result.status, 1) << result;
+        EXPECT_THAT(result.err, HasSubstr("of the bytes received were wrong")) << damaged;
+    }
+}
+
 /// For 120,000 bytes on three ranks.
 struct Definition {
     std::string name;
@@ -154,6 +177,8 @@ TEST(Perf, NamesWhatIsWrongWithTheCommandLine) {
              {"allgather --compare-nccl", "needs --memory cuda"},
              {"allgather --memory cuda --shared-buffers", "for host memory"},
              {"allgather --memory disk", "--memory"},
+             {"table --compare-copy", "needs --memory cuda"},
+             {"table --record-size 8", "--record-size"},
              {"shuffle --compare-mpi", "--compare-mpi"}}) {
         const auto result = perf(alone, arguments);
         EXPECT_EQ(result.status, 2) << arguments;
