@@ -234,10 +234,10 @@ INSTANTIATE_TEST_SUITE_P(, GpuOverUcx, testing::ValuesIn(without_nccl({Wiring::u
 /// Set UCX_HAS_CUDA if the installed UCX is 1.19 or later, and has its CUDA transports.
 TEST_P(GpuOverUcx, IsDirectOrSaysWhyNot) {
     auto rig = GetParam();
-    if (rig.hardware) rig.job.environment = {"UCX_TLS=tcp,cuda_copy"};
-    run_on_gpus(rig, [&](Communicator& comm, Process&, Gpu& gpu) {
-        swap_over_ucx(comm, gpu, rig.hardware && std::getenv("UCX_HAS_CUDA") != nullptr);
-    });
+    const bool direct = rig.hardware && std::getenv("UCX_HAS_CUDA") != nullptr;
+    if (direct) rig.job.environment = {"UCX_TLS=tcp,cuda_copy"};
+    run_on_gpus(rig,
+                [&](Communicator& comm, Process&, Gpu& gpu) { swap_over_ucx(comm, gpu, direct); });
 }
 
 TEST(GpuDirectOnDoubles, HandsGpuMemoryToAUcxThatTakesIt) {
@@ -261,13 +261,13 @@ TEST(GpuDirectOnDoubles, FallsBackWithAWarningIfThePathFailsItsTest) {
              {"cuMemSetAccess", "CUDA cannot give this GPU access"},
              {"cuMemExportToShareableHandle", "a peer cannot export"},
              {"cuDeviceGetAttribute", "a peer cannot export"}}) {
-        const auto outcome =
-            run_on_gpus({.nccl = true}, [&](Communicator& comm, Process&, Gpu& gpu) {
-                CUDA(doubles_fail)(each.first.c_str(), 0, 1'000'000);
-                open_gpus(comm, gpu);
-                for (int round = 0; round < 2; ++round)
-                    expect_path(swap_records(comm, gpu), comm, false, each.second);
-            });
+        const Rig rig{.nccl = true, .job = {.allowed_warnings = "go through host memory"}};
+        const auto outcome = run_on_gpus(rig, [&](Communicator& comm, Process&, Gpu& gpu) {
+            CUDA(doubles_fail)(each.first.c_str(), 0, 1'000'000);
+            open_gpus(comm, gpu);
+            for (int round = 0; round < 2; ++round)
+                expect_path(swap_records(comm, gpu), comm, false, each.second);
+        });
         EXPECT_THAT(outcome.output, HasSubstr("go through host memory, because " + each.second));
     }
 }

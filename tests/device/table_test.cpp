@@ -227,7 +227,8 @@ TEST_P(GpuTablePaths, MixesHostAndGpuRanksAndSpills) {
 }
 
 TEST(GpuTableOnDoubles, IsPartitionedOnTheHostWithAWarningIfTheKernelsCannotRun) {
-    const auto outcome = run_on_gpus({}, [](Communicator& comm, Process&, Gpu& gpu) {
+    const Rig rig{.job = {.allowed_warnings = "partitioned in host memory"}};
+    const auto outcome = run_on_gpus(rig, [](Communicator& comm, Process&, Gpu& gpu) {
         CUDA(doubles_fail)("kernels", 0, 1'000'000);
         EXPECT_EQ(compare_with_host(comm, gpu, {}).at("device_partitioned_rows"), 0U);
     });
