@@ -134,8 +134,7 @@ std::vector<int> Communicator::parent_ranks() const {
 
 std::size_t Communicator::spill(Memory memory, std::size_t bytes) {
     auto& budget = *state().budget();
-    if (memory == Memory::host) return budget.give_back(bytes);
-    return budget.gpu()->device() != nullptr ? budget.gpu()->budget()->give_back(bytes) : 0;
+    return memory == Memory::host ? budget.give_back(bytes) : budget.gpu()->give_back(bytes);
 }
 
 void Communicator::abort(std::string_view reason) {

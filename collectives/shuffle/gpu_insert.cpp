@@ -9,8 +9,7 @@ using namespace shuffle;
 constexpr std::string_view gpu_insert_call = "shuffle insert";
 
 /// Queued inserts keep their headers and lists outside the memory limit, so they are bounded.
-constexpr std::size_t most_queued_inserts = 1024;
-constexpr std::size_t most_queued_host_bytes = 16 * KiB;
+constexpr std::size_t most_queued_host_bytes = MiB;
 
 }  // namespace
 
@@ -58,9 +57,12 @@ void ShuffleState::insert_from_gpu(std::vector<GpuRecord> records, ByteView data
     }
     try {
         if (!sender_.closed()) {
-            auto copy = try_copy(records, data, stream);
-            const auto ended = gpu_sender_.add({std::move(records), copy}, stream);
-            if (ended.valid() && !copy) gpu_sender_.await(ended);
+            GpuSender::Insert insert{std::move(records), nullptr};
+            if (gpu_sender_.queued_bytes() + insert.host_bytes() <= most_queued_host_bytes)
+                insert.memory = try_copy(insert.records, data, stream);
+            const bool must_wait = !insert.memory;
+            const auto ended = gpu_sender_.add(std::move(insert), stream);
+            if (ended.valid() && must_wait) gpu_sender_.await(ended);
             if (ended.valid()) return;
         }
     } catch (...) {
@@ -74,8 +76,6 @@ void ShuffleState::insert_from_gpu(std::vector<GpuRecord> records, ByteView data
 std::shared_ptr<const void> ShuffleState::try_copy(std::vector<GpuRecord>& records, ByteView data,
                                                    Stream stream) {
     const auto header = records.empty() ? ByteView() : records[0].host;
-    if (gpu_sender_.queued() >= most_queued_inserts || header.size() > most_queued_host_bytes)
-        return nullptr;
     const auto copy = std::make_shared<std::pair<Block, Bytes>>();
     auto& [block, header_copy] = *copy;
     try {

@@ -153,7 +153,9 @@ void export_one_batch(const std::shared_ptr<const TableContents>& contents, Arro
 
 void refuse_one_batch(std::string_view reason) {
     fail(ErrorCode::unsupported,
-         "shuffle: the table cannot be one batch, because {}; read it as a stream", reason);
+         "shuffle: the table cannot be one batch, because {}; use more partitions and read each by "
+         "itself, or read a stream",
+         reason);
 }
 
 }  // namespace faro::table

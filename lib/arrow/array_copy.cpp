@@ -26,8 +26,7 @@ std::vector<std::uint64_t> sizes_of_buffers(const Type& type, const ArrowArray& 
             copier.copy(number.data(), items + index * width, width);
         return load_number(number.data(), width, 0);
     };
-    // An empty array need not have even its first offset.
-    const auto offsets = slots > 0 ? (slots + 1) * type.width : type.width;
+    const auto offsets = (slots + 1) * type.width;
     const auto add = [&](std::initializer_list<std::uint64_t> more) {
         sizes.insert(sizes.end(), more);
     };
@@ -35,7 +34,9 @@ std::vector<std::uint64_t> sizes_of_buffers(const Type& type, const ArrowArray& 
         case ArrayLayout::boolean: add({(slots + 7) / 8}); break;
         case ArrayLayout::fixed:
         case ArrayLayout::dictionary: add({slots * type.width}); break;
-        case ArrayLayout::binary: add({offsets, number_at(1, type.width, slots)}); break;
+        case ArrayLayout::binary:
+            add({offsets, slots > 0 ? number_at(1, type.width, slots) : 0});
+            break;
         case ArrayLayout::list: add({offsets}); break;
         case ArrayLayout::list_view: add({slots * type.width, slots * type.width}); break;
         case ArrayLayout::sparse_union: add({slots}); break;
@@ -60,7 +61,10 @@ void copy_array(const Type& type, const ArrowArray* from, const ArrayCopier& cop
     check_shape(type, from);
     auto node = std::make_unique<CopiedNode>();
     for (const auto bytes : sizes_of_buffers(type, *from, copier)) {
-        const auto* const source = from->buffers[node->buffers.size()];
+        // An empty array need not have even its first offset.
+        static constexpr std::uint64_t zero = 0;
+        const bool is_empty = node->buffers.size() == 1 && from->offset + from->length == 0;
+        const auto* const source = is_empty ? &zero : from->buffers[node->buffers.size()];
         const auto memory = source != nullptr ? copier.allocate(bytes) : nullptr;
         if (memory && bytes > 0) copier.copy(memory.get(), source, bytes);
         node->memory.push_back(memory);

@@ -36,8 +36,11 @@ Secret ChunkExchange::publish(std::uint64_t chunk, const std::shared_ptr<DeviceM
     return name_;
 }
 
-void ChunkExchange::withdraw(std::uint64_t chunk) {
+void ChunkExchange::withdraw(std::uint64_t chunk, std::shared_ptr<DeviceMapping> mapping) {
     const std::lock_guard lock(mutex_);
+    start();
+    withdrawn_.push_back(std::move(mapping));
+    eventfd_write(wakeup_.get(), 1);
     if (published_.erase(chunk) == 0) return;
     for (auto& connection : connections_) {
         if (connection.owner || connection.chunks.erase(chunk) == 0) continue;
@@ -49,7 +52,7 @@ void ChunkExchange::withdraw(std::uint64_t chunk) {
 void ChunkExchange::await_unmapping() {
     Lock lock(mutex_);
     confirmed_.wait_for(lock, unmapping_timeout, [&] {
-        return std::ranges::none_of(connections_, &Connection::unconfirmed);
+        return withdrawn_.empty() && std::ranges::none_of(connections_, &Connection::unconfirmed);
     });
 }
 
@@ -104,10 +107,16 @@ void ChunkExchange::run() {
             const auto connection = next++;
             if (connection->ended) ended.splice(ended.end(), connections_, connection);
         }
-        confirmed_.notify_all();
         lock.unlock();
         ended.clear();
         lock.lock();
+        for (; !withdrawn_.empty(); withdrawn_.pop_front()) {
+            auto mapping = std::move(withdrawn_.front());
+            lock.unlock();
+            mapping.reset();
+            lock.lock();
+        }
+        confirmed_.notify_all();
     }
 }
 

@@ -41,8 +41,9 @@ public:
     /// Lets peers map a chunk until it is withdrawn. Returns the name of the socket.
     [[nodiscard]] Secret publish(std::uint64_t chunk,
                                  const std::shared_ptr<DeviceMapping>& mapping);
-    void withdraw(std::uint64_t chunk);
-    /// Waits a short while, until the peers have unmapped the withdrawn chunks.
+    /// Leaves the unmapping to the thread, since the driver may wait for the GPU in it.
+    void withdraw(std::uint64_t chunk, std::shared_ptr<DeviceMapping> mapping);
+    /// Waits a short while, until this rank and its peers have unmapped the withdrawn chunks.
     void await_unmapping();
 
     /// `bytes` of a peer's heap, which the result keeps mapped. Null while they are being mapped.
@@ -92,7 +93,8 @@ private:
     Descriptor wakeup_;
     Descriptor listener_;
     std::map<std::uint64_t, std::weak_ptr<DeviceMapping>> published_;
-    /// Only the thread removes connections.
+    /// Only the thread removes these, and connections.
+    std::list<std::shared_ptr<DeviceMapping>> withdrawn_;
     std::list<Connection> connections_;
     bool closing_ = false;
     std::thread thread_;

@@ -57,11 +57,12 @@ void DeviceHeap::give_back(std::uint64_t start, std::size_t bytes) noexcept {
     const auto gap = free_.take_neighbours({start, start + bytes}, bounds);
     try {
         if (gap != bounds) return free_.add(gap);
-        const auto unused = chunks_.extract(chunk);
+        auto unused = chunks_.extract(chunk);
         lock.unlock();
-        exchange_.withdraw(unused.mapped().number);
-    } catch (const std::bad_alloc&) {
-        // The chunk then stays as long as the heap.
+        released_bytes_ += bounds.end - bounds.start;
+        exchange_.withdraw(unused.mapped().number, std::move(unused.mapped().mapping));
+    } catch (const std::exception&) {
+        // The chunk, or a peer's mapping of it, then stays as long as the heap.
     }
 }
 

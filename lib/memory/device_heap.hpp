@@ -5,6 +5,8 @@
 #include "lib/memory/free_list.hpp"
 #include "lib/memory/page_source.hpp"
 
+#include <atomic>
+
 namespace faro {
 
 /// A best-fit allocator over chunks of GPU memory. A chunk goes back to the driver with its last
@@ -20,6 +22,9 @@ public:
 
     [[nodiscard]] std::shared_ptr<std::byte> allocate(std::size_t bytes) override;
     void trim() override { exchange_.await_unmapping(); }
+
+    /// The size of all chunks that have been freed so far.
+    [[nodiscard]] std::uint64_t released_bytes() const noexcept { return released_bytes_.load(); }
 
     /// Where local peers find a block of this heap, with ChunkExchange::try_reach().
     [[nodiscard]] ChunkExchange::Address publish(const std::byte* block);
@@ -40,6 +45,7 @@ private:
     /// By address, as are the gaps.
     std::map<std::uint64_t, Chunk> chunks_;
     std::uint64_t chunks_made_ = 0;
+    std::atomic<std::uint64_t> released_bytes_ = 0;
     FreeList free_;
     ChunkExchange exchange_;
 };

@@ -46,6 +46,19 @@ void GpuMemory::set_route(int peer, Route route) {
     routes_[peer] = std::move(route);
 }
 
+std::size_t GpuMemory::give_back(std::size_t bytes) const {
+    if (device() == nullptr) return 0;
+    const auto before = heap_->released_bytes();
+    const auto released = [&] { return heap_->released_bytes() - before; };
+    // A chunk is freed only with its last block. Running shuffles refill the room, so this frees
+    // at most the blocks that exist now.
+    for (auto left = budget_->held() + budget_->pooled(); released() < bytes && left > 0;) {
+        const auto freed = budget_->give_back(std::max(bytes - released(), budget_->pooled()));
+        left = freed == 0 ? 0 : left - std::min(left, freed);
+    }
+    return released();
+}
+
 void GpuMemory::copy(void* to, const void* from, std::size_t bytes) const {
     const auto done = device()->create_event();
     device()->copy(to, from, bytes, stream());

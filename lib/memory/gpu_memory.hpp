@@ -33,6 +33,9 @@ public:
     [[nodiscard]] std::optional<Route> route(int peer) const;
     void set_route(int peer, Route route);
 
+    /// Returns at least `bytes` to the driver if it can, spilling if it must, and says how much.
+    std::size_t give_back(std::size_t bytes) const;
+
     // The rest needs a device.
 
     [[nodiscard]] const std::shared_ptr<Budget>& budget() const noexcept { return budget_; }

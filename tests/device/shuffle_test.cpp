@@ -165,7 +165,11 @@ TEST_P(GpuShuffleMemory, AnEngineSuppliesReadersMemoryAndTakesTheRestBack) {
         EXPECT_EQ(allocator->in_use, 0U);
         check(workload, *shuffle, comm);
 
-        EXPECT_GE(comm.spill(Memory::device, SIZE_MAX), held);
+        // The reader's stream lets go of the last records a moment after it has read them.
+        std::size_t freed = 0;
+        EXPECT_TRUE(
+            eventually([&] { return (freed += comm.spill(Memory::device, 60'000)) >= held; }));
+        comm.spill(Memory::device, SIZE_MAX);
         EXPECT_EQ(number(*shuffle, "device_held_bytes"), 0U);
         const auto in_use = number(*shuffle, "device_spilled_bytes");
         EXPECT_GT(in_use, held * 9 / 10);
@@ -241,6 +245,20 @@ TEST_P(GpuShuffleMemory, RecordsLeaveTheGpuForTheHostsSakeOnlyIfItCannotGoOn) {
             }
             EXPECT_EQ(count, records);
         }
+    });
+}
+
+TEST_P(GpuShuffleMemory, HostMemoryComesBackFromBehindOlderGpuRecords) {
+    const auto rig = with(GetParam(), {"FARO_MEMORY_LIMIT=1MiB"});
+    run_on_gpus(rig, [](Communicator& comm, Process&, Gpu& gpu) {
+        Shuffle shuffle(comm, {.partitions = 2});
+        shuffle.insert(comm.rank(), {}, gpu.upload(blob(4 * MiB, 1)), gpu.stream);
+        shuffle.insert(comm.rank(), blob(300 * KiB, 2));
+        shuffle.finish();
+        comm.spill(Memory::host, SIZE_MAX);
+        EXPECT_EQ(number(shuffle, "held_bytes"), 0U);
+        auto next = shuffle.read(comm.rank()).begin();
+        EXPECT_TRUE(holds(*next, blob(4 * MiB, 1)) && holds(*++next, blob(300 * KiB, 2)));
     });
 }
 

@@ -1,5 +1,6 @@
 // Shuffles of tables in GPU memory, row for row against the host's partitioner.
 #include "collectives/table/partitioning.hpp"
+#include "tests/collectives/shuffle/oracle.hpp"
 #include "tests/device/tables.hpp"
 
 #include <future>
@@ -224,6 +225,26 @@ TEST_P(GpuTablePaths, MixesHostAndGpuRanksAndSpills) {
             EXPECT_EQ(numbers.at("spilled_bytes") > 0, spills);
         });
     }
+}
+
+TEST_P(GpuTablePaths, TakesHostAndGpuBatchesFromThreadsThatShareAWriterSlot) {
+    auto rig = GetParam();
+    rig.job.environment = {"FARO_MEMORY_LIMIT=16MiB", "FARO_GPU_DIRECT=off"};
+    run_on_gpus(rig, [](Communicator& comm, Process&, Gpu& gpu) {
+        constexpr std::size_t threads = 4;
+        const RandomTable rows(few_columns, 100'000, 1);
+        std::deque<DeviceSource> sources;
+        for (std::size_t each = 0; each < threads; ++each) {
+            sources.emplace_back(few_columns, std::vector<const ArrowArray*>{rows.root}, gpu,
+                                 each % 2 == 0 ? ARROW_DEVICE_CUDA : ARROW_DEVICE_CPU);
+        }
+        TableShuffle shuffle(comm, {.by = {"i64"}});
+        on_threads(threads,
+                   [&](std::size_t each) { shuffle.insert_device_stream(&sources[each]); });
+        shuffle.finish();
+        EXPECT_EQ(comm.allreduce(shuffle.read().num_rows(), Reduce::sum),
+                  threads * 100'000 * comm.size());
+    });
 }
 
 TEST(GpuTableOnDoubles, IsPartitionedOnTheHostWithAWarningIfTheKernelsCannotRun) {

@@ -63,7 +63,8 @@ private:
             buffers.push_back(values);
         }
         if (node.layout == binary)
-            buffers.push_back(add_buffer(add_offsets(node.width, slots, 70, buffers)));
+            buffers.push_back(add_buffer(
+                add_offsets(node.width, slots, node.name == "large" ? 900 : 70, buffers)));
         const auto items = node.layout == arrow::ArrayLayout::list
                                ? add_offsets(node.width, slots, 5, buffers)
                                : slots;

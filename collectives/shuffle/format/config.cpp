@@ -117,8 +117,7 @@ Sizes Sizes::plan(std::size_t limit, int ranks) noexcept {
             .full_staging = staging,
             .longest_staged = staging / 4,
             .fragment = std::clamp(std::bit_floor(limit / 8), KiB, 256 * MiB),
-            .compressed_fragment = std::clamp(std::bit_floor(limit / 32), KiB, 4 * MiB),
-            .staged_gpu_parcel = std::min(std::bit_floor(limit / 32), 4 * MiB)};
+            .compressed_fragment = std::clamp(std::bit_floor(limit / 32), KiB, 4 * MiB)};
 }
 
 Config Config::agree(CommunicatorState& group, const LocalConfig& mine, std::size_t limit,

@@ -46,8 +46,6 @@ struct Sizes {
     /// Fragments that may be compressed are shorter. Two then fit a writer slot's share of staging,
     /// and compressing one does not keep a failure or the wait hook waiting.
     std::size_t compressed_fragment = 0;
-    /// The largest parcel of GPU records that goes through host memory. A sender holds three.
-    std::size_t staged_gpu_parcel = 0;
 
     /// The largest parcel in a GPU's memory, which must fit in host memory too. 0 for none.
     [[nodiscard]] std::size_t gpu_parcel(std::size_t gpu_limit) const noexcept {

@@ -18,9 +18,24 @@ DirectSend::DirectSend(Channel& channel, Receiver& receiver, const GpuMemory& gp
         copy.part = &parts[index];
         if (copy.rank() == channel.rank()) {
             receiver.ask_own(copy.part->parcel->header, Step::ask_direct);
-        } else {
+        } else if (try_prepare(copy)) {
             notify(copy, copy.is_probe() ? Step::ask_probe : Step::ask_direct);
+        } else {
+            copy.part->outcome = Outcome::declined;
         }
+    }
+}
+
+/// False if the GPU has no memory in which to put the parcel together for a remote rank.
+bool DirectSend::try_prepare(PeerCopy& copy) {
+    const auto& parcel = *copy.part->parcel;
+    try {
+        if (is_remote(copy) && parcel.sources().size() > 1)
+            copy.target = gpu_.budget()->borrow(parcel.header.gpu_bytes());
+        return true;
+    } catch (const Error& error) {
+        if (error.code() != ErrorCode::out_of_resources) throw;
+        return false;
     }
 }
 
@@ -146,7 +161,6 @@ bool DirectSend::start_copy(PeerCopy& copy) {
         start_transfer(copy, sources[0].data());
         return true;
     }
-    if (is_remote(copy)) copy.target = gpu_.borrow(parcel.header.gpu_bytes());
     try {
         if (!copy.target)
             copy.target = gpu_.heap().exchange().try_reach(copy.address, parcel.header.gpu_bytes());

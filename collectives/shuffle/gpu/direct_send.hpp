@@ -13,7 +13,7 @@ public:
     enum class Outcome : std::uint8_t {
         pending,
         sent,
-        /// The receiver has no GPU memory for this parcel.
+        /// One side has no GPU memory for this parcel.
         declined,
         /// The path to the receiver does not work.
         failed,
@@ -55,6 +55,7 @@ private:
         [[nodiscard]] bool is_probe() const noexcept { return !part->expected.empty(); }
     };
 
+    [[nodiscard]] bool try_prepare(PeerCopy& copy);
     void take_reply(const Message& message);
     [[nodiscard]] bool step(PeerCopy& copy);
     [[nodiscard]] bool start_copy(PeerCopy& copy);

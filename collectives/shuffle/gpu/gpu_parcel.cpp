@@ -6,9 +6,10 @@ namespace faro::shuffle {
 
 std::vector<ByteView> GpuParcel::sources() const {
     std::vector<ByteView> ranges;
-    for (const auto& record : records) {
+    for (std::size_t insert = 0; const auto& record : records) {
         if (record.gpu.empty()) continue;
-        if (ranges.empty() || ranges.back().data() + ranges.back().size() != record.gpu.data()) {
+        if (std::exchange(insert, record.insert_number) != record.insert_number || ranges.empty() ||
+            ranges.back().data() + ranges.back().size() != record.gpu.data()) {
             ranges.push_back(record.gpu);
         } else {
             ranges.back() = {ranges.back().data(), ranges.back().size() + record.gpu.size()};

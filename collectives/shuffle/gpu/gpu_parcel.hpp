@@ -13,6 +13,8 @@ struct GpuRecord {
     /// The record's whole size, if it has a header or this is a part of it. Otherwise 0.
     std::uint64_t whole_bytes = 0;
     FragmentTag tag{};
+    /// Records with different numbers may lie in different allocations, which no copy may span.
+    std::size_t insert_number = 0;
 };
 
 /// The plan of a parcel for one rank.

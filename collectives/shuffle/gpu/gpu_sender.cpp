@@ -40,7 +40,7 @@ std::future<void> GpuSender::add(Insert insert, Stream stream) {
             queue.running = true;
         }
         queue.entries.splice(queue.entries.end(), added);
-        ++queued_;
+        queued_bytes_ += entry.insert.host_bytes();
         changed_.notify_all();
     };
     try {
@@ -84,8 +84,8 @@ void GpuSender::run(std::uint32_t slot, Queue& queue) {
             channel_.fail(current_error());
         }
         const auto count = taken.size();
+        for (const auto& entry : taken) queued_bytes_ -= entry.insert.host_bytes();
         release(taken);
-        queued_ -= count;
         sender_.return_slot(slot, count);
         lock.lock();
     }
@@ -103,8 +103,11 @@ void GpuSender::send_some(Queue& queue, GpuTransfer& transfer, std::list<Entry>&
             taken.splice(taken.end(), queue.entries, queue.entries.begin());
     }
     std::vector<GpuRecord> records;
-    for (const auto& entry : taken)
-        std::ranges::copy(entry.insert.records, std::back_inserter(records));
+    for (std::size_t number = 0; const auto& entry : taken) {
+        for (const auto& record : entry.insert.records)
+            records.emplace_back(record).insert_number = number;
+        ++number;
+    }
     if (!records.empty()) transfer.send(std::move(records));
 }
 

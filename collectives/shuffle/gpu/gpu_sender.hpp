@@ -15,6 +15,12 @@ public:
         std::vector<GpuRecord> records;
         /// Keeps the records' bytes. May be null if the caller waits for the insert to end.
         std::shared_ptr<const void> memory;
+
+        /// About the host memory that it takes in a queue.
+        [[nodiscard]] std::size_t host_bytes() const noexcept {
+            const auto header = records.empty() ? 0 : records[0].host.size();
+            return KiB + header + records.size() * sizeof(GpuRecord);
+        }
     };
 
     GpuSender(Channel& channel, Sender& sender, Receiver& receiver, GpuMemory& gpu,
@@ -34,8 +40,8 @@ public:
     /// Waits for a result of add(). If the shuffle fails, it throws, but only once that is ready.
     void await(const std::future<void>& insert);
 
-    /// The inserts in all queues.
-    [[nodiscard]] std::size_t queued() const noexcept { return queued_.load(); }
+    /// Insert::host_bytes() of all queues.
+    [[nodiscard]] std::size_t queued_bytes() const noexcept { return queued_bytes_.load(); }
 
 private:
     struct Entry {
@@ -65,7 +71,7 @@ private:
     std::mutex mutex_;
     std::condition_variable changed_;
     std::map<std::uint32_t, Queue> queues_;
-    std::atomic<std::size_t> queued_ = 0;
+    std::atomic<std::size_t> queued_bytes_ = 0;
     bool closing_ = false;
 };
 

@@ -11,6 +11,9 @@ using Outcome = DirectSend::Outcome;
 
 constexpr std::size_t probe_bytes = 4 * KiB;
 
+/// As for the staged collectives: a copy of this size takes far longer than starting it.
+constexpr std::size_t largest_staged_parcel = 4 * MiB;
+
 /// Parcels for different ranks, ascending, that are staged together.
 struct StagedRound {
     std::vector<const GpuParcel*> parcels;
@@ -214,18 +217,26 @@ void GpuTransfer::send_directly(std::span<Backlog* const> backlogs) {
 
 /// The next round is copied from the GPU while one is sent.
 void GpuTransfer::stage(std::span<const Backlog> backlogs) {
-    auto chunk = config_.sizes.staged_gpu_parcel;
-    if (largest_parcel_ > 0) chunk = std::min(chunk, largest_parcel_);
+    std::size_t wanted = 0;
+    for (const auto& backlog : backlogs) {
+        for (const auto& record : backlog.records)
+            wanted += record.gpu.size() + record.host.size() + parcel_overhead(1, 2);
+    }
+    if (wanted == 0) return;
+    wanted = std::min(std::bit_ceil(wanted), largest_staged_parcel);
+    if (largest_parcel_ > 0) wanted = std::min(wanted, largest_parcel_);
+    // Two rounds and the packing memory of one, as a power of two.
+    const auto memory =
+        sender_.take_staging(4 * std::min(wanted, config_.sizes.fragment), Pinning::wanted);
+    const auto room = memory.size() / 4;
+
     std::vector<std::vector<GpuParcel>> lists;
+    lists.reserve(backlogs.size());
     for (const auto& backlog : backlogs)
-        lists.push_back(cut_into_parcels(backlog.records, backlog.rank, slot_, chunk));
+        lists.push_back(cut_into_parcels(backlog.records, backlog.rank, slot_, room));
     // Each rank starts with a different peer, so that not all send to rank 0 first.
     std::ranges::rotate(lists, lists.begin() + channel_.rank() % std::ssize(lists));
-    const auto rounds = plan_rounds(lists, chunk);
-    if (rounds.empty()) return;
-
-    const auto room = std::bit_ceil(std::ranges::max(rounds, {}, &StagedRound::bytes).bytes);
-    const auto memory = sender_.take_memory(3 * room, Use::scratch, Pinning::wanted);
+    const auto rounds = plan_rounds(lists, room);
     auto& device = *gpu_.device();
     const auto start = [&](std::size_t round) {
         return start_download(device, *stream_, rounds[round], memory.data() + round % 2 * room);

@@ -72,6 +72,12 @@ Block Sender::take_memory(std::size_t bytes, Use use, Pinning pinning) {
     return block;
 }
 
+Block Sender::take_staging(std::size_t bytes, Pinning pinning) {
+    const auto share = std::bit_floor(account_.staging_share(0));
+    return take_memory(std::max(std::min(bytes, share), 2 * Sizes::least_staging), Use::staging,
+                       pinning);
+}
+
 bool Sender::lend_slot(const std::function<void(std::uint32_t)>& enqueue) {
     auto& slot = choose_slot();
     const SlotLock locked(*this, slot);

@@ -34,6 +34,9 @@ public:
     /// Memory for sending. May wait until records have been spilled.
     [[nodiscard]] Block take_memory(std::size_t bytes, Use use, Pinning pinning = Pinning::none);
 
+    /// Staging memory of `bytes`, a power of two, or of a lower one if the share is smaller.
+    [[nodiscard]] Block take_staging(std::size_t bytes, Pinning pinning);
+
     /// As insert(), for records that another thread sends later. `enqueue` gets the number of this
     /// thread's writer slot, whose later records wait until each loan has been returned.
     [[nodiscard]] bool lend_slot(const std::function<void(std::uint32_t)>& enqueue);

@@ -74,12 +74,13 @@ void MemoryStore::keep_only(std::span<const Position> positions) {
 
 MemoryStore::Oldest MemoryStore::oldest(std::size_t bytes) const {
     Oldest oldest;
-    for (std::size_t taken = 0; const auto* stored : by_age(false)) {
+    for (const auto* stored : by_age(false)) {
         oldest.parcels.push_back(stored->parcel);
         oldest.end = stored->number + 1;
         oldest.data_bytes += stored->parcel->header().data_bytes;
-        taken += stored->block.size() + stored->on_gpu.size() + bookkeeping_bytes;
-        if (taken >= bytes) break;
+        oldest.host_bytes += stored->block.size() + bookkeeping_bytes;
+        oldest.gpu_bytes += stored->parcel->gpu().bytes;
+        if (oldest.host_bytes + oldest.gpu_bytes >= bytes) break;
     }
     return oldest;
 }

@@ -27,6 +27,9 @@ public:
         Parcels parcels;
         std::uint64_t end = 0;
         std::uint64_t data_bytes = 0;
+        /// The memory that they hold.
+        std::size_t host_bytes = 0;
+        std::size_t gpu_bytes = 0;
     };
 
     /// The private memory that describes one parcel: its Stored, its Parcel, the control blocks of

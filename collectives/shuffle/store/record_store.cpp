@@ -200,9 +200,9 @@ std::size_t RecordStore::spill() {
         if (failure_ && Clock::now() < retry_at_) throw Error(*failure_);
     }
     try {
-        write_run();
+        const auto freed = write_run();
         merge_runs();
-        return bytes;
+        return freed;
     } catch (...) {
         const auto error = current_error_with_rank();
         std::unique_lock lock(mutex_);
@@ -218,19 +218,18 @@ std::size_t RecordStore::spill() {
     return bytes;
 }
 
-void RecordStore::write_run() {
+/// Returns the host memory that it has freed.
+std::size_t RecordStore::write_run() {
     std::unique_lock lock(mutex_);
-    auto [parcels, end, bytes] = memory_.oldest(disk_.geometry().run_bytes);
-    if (parcels.empty()) return;
+    auto [parcels, end, bytes, freed, from_gpu] = memory_.oldest(disk_.geometry().run_bytes);
+    if (parcels.empty()) return 0;
     lock.unlock();
-    std::size_t from_gpu = 0;
-    for (const auto& parcel : parcels) from_gpu += parcel->gpu().bytes;
     auto run = disk_.write(std::move(parcels), bytes);
     run->first_parcel = frontier_;
     run->end_parcel = end;
 
     lock.lock();
-    if (cleared_) return;
+    if (cleared_) return freed;
     auto runs = *runs_;
     runs.push_back(std::move(run));
     set_runs(std::move(runs));
@@ -238,6 +237,7 @@ void RecordStore::write_run() {
     spilled_bytes_ += bytes;
     gpu_spilled_bytes_ += from_gpu;
     memory_.drop_oldest(end);
+    return freed;
 }
 
 /// Does nothing after seal(), since readers look for a spilled parcel in the run that it went to.

@@ -98,7 +98,7 @@ private:
     [[nodiscard]] Holdings holdings() const override;
     std::size_t drop_cache() override;
     std::size_t spill() override;
-    void write_run();
+    std::size_t write_run();
     void merge_runs();
     void set_runs(SortedRuns runs);
 

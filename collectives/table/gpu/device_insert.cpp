@@ -103,6 +103,11 @@ public:
         host_.send(std::move(batch));
     }
 
+    void finish() {
+        if (partitioner_) partitioner_->await_sends(0);
+        host_.finish();
+    }
+
 private:
     /// False, with nothing sent, if the batch must go through host memory.
     bool send_on_gpu(Batch& batch) {
@@ -258,7 +263,7 @@ void send_device_stream(SendContext& context, ArrowDeviceArrayStream& stream) {
     StreamSender host(context, input.schema());
     GpuStreamSender sender(context, input.schema(), host);
     while (auto batch = input.next_without_views()) sender.send(std::move(batch));
-    host.finish();
+    sender.finish();
 }
 
 }  // namespace faro::table

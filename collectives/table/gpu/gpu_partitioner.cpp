@@ -44,10 +44,9 @@ struct GpuPartitioner::Counts {
 };
 
 bool GpuPartitioner::takes(const Producer& producer, const KeyHasher& keys) noexcept {
-    const auto listed = producer.by_position().size();
-    return listed > 0 && listed <= gpu::Chunk::most_partitions &&
-           std::ranges::all_of(keys.keys(),
-                               [](const auto& key) { return gpu_kind(key).has_value(); });
+    return !producer.by_position().empty() && std::ranges::all_of(keys.keys(), [](const auto& key) {
+        return gpu_kind(key).has_value();
+    });
 }
 
 GpuPartitioner::GpuPartitioner(const Producer& producer, const KernelStream& stream,
@@ -121,6 +120,10 @@ std::uint64_t GpuPartitioner::send_some(std::uint64_t first) {
     }
 }
 
+void GpuPartitioner::await_sends(std::size_t most) {
+    for (; sending_.size() > most; sending_.pop_front()) producer_.await(sending_.front());
+}
+
 /// Returns its size.
 std::size_t GpuPartitioner::place_work(std::byte* memory) {
     const auto strings = string_columns_.size();
@@ -185,8 +188,7 @@ void GpuPartitioner::write(const gpu::Chunk& chunk, const Counts& counts) {
         sizes.push_back({position, {outputs_[0].extent.rows, piece.buffers}});
         bytes += piece.aligned;
     }
-    for (; sending_.size() > most_chunks_sending; sending_.pop_front())
-        producer_.await(sending_.front());
+    await_sends(most_chunks_sending);
     const auto memory = producer_.account()->budget().gpu()->borrow(bytes);
 
     std::vector<std::pair<shuffle::Position, ByteView>> records;

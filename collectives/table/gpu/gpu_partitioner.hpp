@@ -29,6 +29,9 @@ public:
     /// partition number.
     [[nodiscard]] std::uint64_t send_some(std::uint64_t first);
 
+    /// Returns once no more than `most` chunks are on their way, and hold GPU memory.
+    void await_sends(std::size_t most);
+
 private:
     /// The places of the working memory's parts.
     struct Work {

@@ -24,7 +24,11 @@ FARO_HOST_DEVICE inline std::uint64_t address_of(const void* memory) {
 template <class T>
 FARO_HOST_DEVICE T item_at(const std::byte* items, std::uint64_t index) {
     if (address_of(items) % sizeof(T) == 0) return reinterpret_cast<const T*>(items)[index];
-    return hash::read_unaligned<T>(items + index * sizeof(T));
+    // With memcpy here, nvcc merges the two cases into the slow one.
+    std::uint64_t value = 0;
+    for (unsigned byte = 0; byte < sizeof(T); ++byte)
+        value |= static_cast<std::uint64_t>(items[index * sizeof(T) + byte]) << 8 * byte;
+    return static_cast<T>(value);
 }
 
 /// An unsigned number of 1, 2, 4 or 8 bytes.

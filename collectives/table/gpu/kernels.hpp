@@ -41,13 +41,13 @@ struct Key {
 
 /// Some rows of a batch, and their order by partition.
 struct Chunk {
-    /// The most partitions, and the most for which `partition_of` has one byte for each row.
-    static constexpr std::uint32_t most_partitions = 1U << 16;
+    /// Up to this many partitions, `partition_of` has one byte for each row, and beyond it two.
     static constexpr std::uint32_t most_narrow = 1U << 8;
 
     [[nodiscard]] static constexpr std::size_t workspace_bytes(std::size_t rows) noexcept {
-        // The sort's second buffers, its counters for each tile, and room for alignment.
-        return 8 * rows + (std::size_t{256} << 10);
+        // The sort's second buffers, and its counters. Before sm_90 it has some for each
+        // multiprocessor, however few the rows are.
+        return 8 * rows + (std::size_t{8} << 20);
     }
 
     std::uint64_t first = 0;

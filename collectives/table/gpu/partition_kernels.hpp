@@ -7,6 +7,8 @@
 #include <thrust/scan.h>
 #include <thrust/sort.h>
 
+#include <algorithm>
+
 namespace faro::table::gpu {
 
 struct StringAt {
@@ -247,21 +249,26 @@ void gather(const Policy& policy, const Gather& job) {
     }
 }
 
-/// Each string has a power of two of threads, which copy its bytes in turn.
-struct GatherString {
-    Gather job;
-    Tiling tiling;
-    std::uint32_t number;
-    unsigned lane_bits;
+/// One string column of a chunk. Several threads, the lanes, copy a string's bytes in turn.
+struct StringColumn {
+    /// The lanes of a row copy this much of its string. The rest of a longer one is spread over
+    /// other threads, so that one long string does not hold up the chunk.
+    static constexpr std::uint64_t head_bytes = 256;
 
-    FARO_HOST_DEVICE void operator()(std::uint64_t index) const {
+    Gather job;
+    std::uint32_t number;
+
+    [[nodiscard]] FARO_HOST_DEVICE const std::uint64_t* sums() const {
+        return job.sums[number].by_row;
+    }
+
+    /// Copies every `lanes`th byte of a string, from `begin` up to `end` or the string's end.
+    FARO_HOST_DEVICE void copy(std::uint32_t place, std::uint64_t begin, std::uint64_t end,
+                               std::uint64_t lanes) const {
         const auto& chunk = job.chunk;
-        const auto place = tiling.place(static_cast<std::uint32_t>(index >> lane_bits));
-        if (place >= chunk.rows) return;
-        const auto* const sums = job.sums[number].by_row;
-        const auto size = sums[place + 1] - sums[place];
-        const auto lanes = std::uint64_t{1} << lane_bits;
-        if (index % lanes >= size) return;
+        const auto size = sums()[place + 1] - sums()[place];
+        if (size < end) end = size;
+        if (begin >= end) return;
         const auto& column = job.columns[number];
         const auto slot = column.offset + chunk.first + chunk.order[place];
         const auto* const __restrict__ from =
@@ -269,8 +276,39 @@ struct GatherString {
         const auto partition = partition_at(chunk, place);
         auto* const __restrict__ to =
             job.targets[std::uint64_t{partition} * job.column_count + number].second +
-            (sums[place] - sums[chunk.starts[partition]]);
-        for (auto at = index % lanes; at < size; at += lanes) to[at] = from[at];
+            (sums()[place] - sums()[chunk.starts[partition]]);
+        for (auto at = begin; at < end; at += lanes) to[at] = from[at];
+    }
+};
+
+struct GatherStringHeads {
+    StringColumn column;
+    Tiling tiling;
+    unsigned lane_bits;
+
+    FARO_HOST_DEVICE void operator()(std::uint64_t index) const {
+        const auto place = tiling.place(static_cast<std::uint32_t>(index >> lane_bits));
+        const auto lanes = std::uint64_t{1} << lane_bits;
+        if (place < column.job.chunk.rows)
+            column.copy(place, index & (lanes - 1), StringColumn::head_bytes, lanes);
+    }
+};
+
+/// Takes the chunk's bytes in spans of a head's size. So only the string in which a span starts can
+/// have bytes beyond its head there.
+struct GatherStringTails {
+    static constexpr std::uint64_t lanes = 16;
+
+    StringColumn column;
+
+    FARO_HOST_DEVICE void operator()(std::uint64_t index) const {
+        constexpr auto span = StringColumn::head_bytes;
+        const auto* const sums = column.sums();
+        const auto start = index / lanes * span;
+        const auto place = first_where(column.job.chunk.rows,
+                                       [&](std::uint32_t row) { return sums[row + 1] > start; });
+        const auto within = start - sums[place];
+        column.copy(place, (within < span ? span : within) + index % lanes, within + span, lanes);
     }
 };
 
@@ -278,11 +316,14 @@ template <class Policy>
 void gather_strings(const Policy& policy, const Gather& job, std::uint32_t column,
                     std::uint64_t bytes) {
     constexpr std::uint64_t bytes_per_lane = 8;
+    constexpr auto head = StringColumn::head_bytes;
     const Tiling tiling(job);
     unsigned lane_bits = 0;
-    while (bytes_per_lane << lane_bits < bytes / job.chunk.rows) ++lane_bits;
+    while (bytes_per_lane << lane_bits < std::min(bytes / job.chunk.rows, head)) ++lane_bits;
     for_each_index(policy, tiling.places() << lane_bits,
-                   GatherString{job, tiling, column, lane_bits});
+                   GatherStringHeads{{job, column}, tiling, lane_bits});
+    for_each_index(policy, (bytes + head - 1) / head * GatherStringTails::lanes,
+                   GatherStringTails{{job, column}});
 }
 
 }  // namespace faro::table::gpu
