@@ -30,11 +30,12 @@ def test_the_public_names():
     started = (f"start_{call}" for call in calls.split())
     promised = {
         "Communicator": " ".join(sorted([*f"{calls} {others} synchronize".split(), *started])),
+        "GpuRecord": "header source",
         "JoinShuffle": "close report",
         "Partition": "id nbytes num_rows release",
-        "Record": "data source",
+        "Record": "data header source",
         "Request": "test wait",
-        "Shuffle": "abort close finish insert local_partitions read release statistics",
+        "Shuffle": "abort close finish insert insert_many local_partitions read release statistics",
         "ShuffledTable": "close nbytes num_rows partition report statistics",
         "Table": "nbytes num_rows",
         "TableShuffle": "abort close finish insert nbytes num_rows partition report statistics",

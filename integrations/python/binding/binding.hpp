@@ -5,6 +5,7 @@
 
 #include <nanobind/nanobind.h>
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <utility>
@@ -43,6 +44,9 @@ public:
 
 /// The one way to run Python code, which is safe on a daemon thread while the interpreter ends.
 nb::object call_python(nb::handle function, const nb::tuple& arguments);
+
+/// Runs `call` with the GIL, on any thread, whether or not that holds it already.
+void ensuring_gil(const std::function<void()>& call);
 
 /// Carries a Python exception through faro, which shows its text to the other ranks.
 struct Raised : std::runtime_error {
@@ -126,6 +130,11 @@ public:
 private:
     Py_buffer view_{};
 };
+
+template <class T>
+T* pointer_to(std::uintptr_t address) {
+    return reinterpret_cast<T*>(address);  // NOLINT(performance-no-int-to-ptr)
+}
 
 inline std::string text_of(const nb::bytes& bytes) {
     return {bytes.c_str(), bytes.size()};

@@ -18,11 +18,6 @@ using Sizes = std::vector<std::size_t>;
 /// A cudaStream_t, or none for host memory.
 using OnStream = std::optional<std::uintptr_t>;
 
-template <class T>
-T* pointer_to(std::uintptr_t address) {
-    return reinterpret_cast<T*>(address);  // NOLINT(performance-no-int-to-ptr)
-}
-
 /// One side of a call: a buffer, a GpuArray, None, or an address and a size, whose memory Python
 /// keeps alive.
 class Operand {

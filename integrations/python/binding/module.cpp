@@ -79,6 +79,14 @@ nb::object call_python(nb::handle function, const nb::tuple& arguments) {
     return nb::steal(result);
 }
 
+void ensuring_gil(const std::function<void()>& call) {
+    stopping_at_shutdown([&] {
+        const auto before = PyGILState_Ensure();
+        call();
+        PyGILState_Release(before);
+    });
+}
+
 Raised::Raised(nb::python_error&& cause)
     : std::runtime_error(
           nb::str(call_python(from_errors("summary"), nb::make_tuple(cause.value()))).c_str()),

@@ -22,6 +22,46 @@ nb::capsule export_from(const Table& table, void (Table::*fill)(T*) const) {
     return capsule;
 }
 
+/// The batches belong to CUDA's legacy stream, since the protocol has no way to name another.
+template <class T>
+nb::capsule export_to_gpu(const Table& table, void (Table::*fill)(T*, Stream) const) {
+    const auto made = make_capsule<T>();
+    without_gil([&] { (table.*fill)(made.second, Stream{}); });
+    return made.first;
+}
+
+/// The same schema, with each column named by its position. pylibcudf's columns have no names.
+nb::capsule number_columns(nb::handle capsule) {
+    struct Numbered {
+        ArrowSchema original{};
+        std::vector<std::string> names;
+        std::vector<ArrowSchema> columns;
+        std::vector<ArrowSchema*> pointers;
+    };
+    const ArrowSchema& given = contents_of<ArrowSchema>(capsule);
+    auto numbered = std::make_unique<Numbered>();
+    numbered->names.reserve(given.n_children);
+    numbered->columns.reserve(given.n_children);
+    for (const ArrowSchema* child : std::span(given.children, given.n_children)) {
+        const auto& name = numbered->names.emplace_back(std::to_string(numbered->columns.size()));
+        ArrowSchema& column = numbered->columns.emplace_back(*child);
+        column.name = name.c_str();
+        // faro releases only whole schemas, and the original owns all but the name.
+        column.release = [](ArrowSchema* self) { self->release = nullptr; };
+        numbered->pointers.push_back(&column);
+    }
+    auto [result, schema] = make_capsule<ArrowSchema>();
+    *schema = numbered->original = take<ArrowSchema>(capsule);
+    schema->children = numbered->pointers.data();
+    schema->private_data = numbered.release();
+    schema->release = [](ArrowSchema* self) {
+        const std::unique_ptr<Numbered> owned(static_cast<Numbered*>(self->private_data));
+        release(owned->original);
+        self->release = nullptr;
+    };
+    return result;
+}
+
 /// The options that every table shuffle takes. Python passes them as one tuple.
 using Terms = std::tuple<std::size_t, std::optional<std::size_t>, nb::bytes, std::vector<int>>;
 
@@ -50,11 +90,21 @@ Handle<TableShuffle> start_table_shuffle(const Handle<Communicator>& comm, Terms
     return {result_name, comm.use([&](auto& group) { return TableShuffle(group, options); })};
 }
 
-void insert_stream(const Handle<TableShuffle>& self, nb::handle capsule) {
+/// The capsule has either kind of stream. Returns whether its batches were on a GPU.
+bool insert_stream(const Handle<TableShuffle>& self, nb::handle capsule) {
+    if (PyCapsule_IsValid(capsule.ptr(), capsule_name<ArrowDeviceArrayStream>) != 0) {
+        return self.use([&](TableShuffle& shuffle) {
+            auto stream = with_gil([&] { return take<ArrowDeviceArrayStream>(capsule); });
+            const bool on_gpu = stream.device_type != ARROW_DEVICE_CPU;
+            shuffle.insert_device_stream(&stream);
+            return on_gpu;
+        });
+    }
     self.use([&](TableShuffle& shuffle) {
         auto stream = with_gil([&] { return take<ArrowArrayStream>(capsule); });
         shuffle.insert(&stream);
     });
+    return false;
 }
 
 /// `next` returns a stream's capsule, or None at the end. It must outlive the result.
@@ -124,10 +174,16 @@ void bind_table(nb::module_& module) {
     nb::class_<Table>(module, "Table")
         .def("schema", [](const Table& self) { return export_from(self, &Table::export_schema); })
         .def("stream", [](const Table& self) { return export_from(self, &Table::export_stream); })
+        .def("device_stream",
+             [](const Table& self) { return export_to_gpu(self, &Table::export_device_stream); })
+        .def("device_array",
+             [](const Table& self) { return export_to_gpu(self, &Table::export_device_array); })
         .def("num_rows", &Table::num_rows)
         .def("nbytes", &Table::nbytes);
 
-    module.def("stream_of_array", stream_of_array)
+    module.def("stream_of_array", stream_of_array<ArrowArrayStream, ArrowArray>)
+        .def("stream_of_device_array", stream_of_array<ArrowDeviceArrayStream, ArrowDeviceArray>)
+        .def("number_columns", number_columns)
         .def("allgather_table", gather_streams)
         .def("start_table_shuffle", start_table_shuffle, nb::arg(), nb::arg(), nb::arg(),
              nb::arg().none(), nb::arg().none());

@@ -14,7 +14,7 @@ import typing as _typing
 from faro import _core
 from faro._calls import Request
 from faro._communicator import Communicator
-from faro._core import Record
+from faro._core import GpuRecord, Record
 from faro._errors import (
     Aborted,
     Error,
@@ -46,6 +46,7 @@ __all__ = [
     "Aborted",
     "Communicator",
     "Error",
+    "GpuRecord",
     "InvalidArgument",
     "JoinShuffle",
     "Mismatch",

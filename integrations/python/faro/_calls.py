@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, NamedTuple, ParamSp
 
 from faro import _core
 from faro._errors import InvalidArgument, Mismatch
+from faro._nccl import load_nccl
 
 if TYPE_CHECKING:
     from faro._communicator import Communicator
@@ -139,6 +140,8 @@ def both_forms(
         call = outcome = None
         try:
             call = describe(comm, *args, **kwargs)
+            if call.stream is not None and call.native is _core.collective:
+                load_nccl()
             for step in call.steps:
                 outcome = call.native(comm._native, call.stream, False, *step)
             return call.finish(outcome)

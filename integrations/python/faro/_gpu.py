@@ -112,8 +112,8 @@ class Gpu:
         except BufferError as error:
             raise InvalidArgument(f"{name} cannot be used: {error}") from error
 
-    def readable(self, value: Any) -> GpuArray:
-        array = self._describe("array", value)
+    def readable(self, value: Any, name: str = "array") -> GpuArray:
+        array = self._describe(name, value)
         return array if array.contiguous else self.copy(array)
 
     def writable(self, out: Any) -> GpuArray:

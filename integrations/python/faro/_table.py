@@ -28,7 +28,11 @@ class Table:
     """Rows that have arrived, for `pyarrow.table`, `polars.DataFrame`, DuckDB and their like.
 
     Each stream starts at the first row. Any thread may read it, also after the result is closed.
+    Arrow's device methods give the rows in the memory of this rank's GPU, as cuDF takes them.
     """
+
+    # Whether this rank's input was on a GPU. Another shuffle of these rows then reads them there.
+    _on_gpu = False
 
     def __init__(self, rows: _core.Table) -> None:
         self._held = rows
@@ -53,6 +57,21 @@ class Table:
         # The protocol leaves it to the reader to cast, if the schema is not the one it asked for.
         return self._rows().stream()
 
+    def __arrow_c_device_stream__(self, requested_schema: Any = None, **kwargs: Any) -> Any:
+        _refuse_options(kwargs)
+        return self._rows().device_stream()
+
+    def __arrow_c_device_array__(self, requested_schema: Any = None, **kwargs: Any) -> Any:
+        _refuse_options(kwargs)
+        rows = self._rows()
+        return rows.schema(), rows.device_array()
+
+
+def _refuse_options(options: dict[str, Any]) -> None:
+    """The protocol prescribes this exception, for any option that is not None."""
+    if names := [name for name, value in options.items() if value is not None]:
+        raise NotImplementedError(f"faro's tables do not take {', '.join(names)}")
+
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Report:
@@ -71,8 +90,9 @@ class Partition(Table):
     The rows that `join_shuffle` repeats come last.
     """
 
-    def __init__(self, shuffle: _core.TableShuffle, number: int) -> None:
+    def __init__(self, shuffle: _core.TableShuffle, number: int, on_gpu: bool = False) -> None:
         self._shuffle = shuffle
+        self._on_gpu = on_gpu
         self._id = number
 
     def _rows(self) -> _core.Table:
@@ -105,7 +125,8 @@ class ShuffledTable(Table, Member):
 
     def __iter__(self) -> Iterator[Partition]:
         """This rank's partitions, ascending, the empty ones too."""
-        return (Partition(self._native, number) for number in self._native.local_partitions())
+        numbers = self._native.local_partitions()
+        return (Partition(self._native, number, self._on_gpu) for number in numbers)
 
     def __len__(self) -> int:
         """The number of this rank's partitions."""
@@ -114,7 +135,7 @@ class ShuffledTable(Table, Member):
 
     def partition(self, id: int) -> Partition:
         """One of this rank's partitions, by its number."""
-        partition = Partition(self._native, partition_id(id))
+        partition = Partition(self._native, partition_id(id), self._on_gpu)
         partition._rows()
         return partition
 
@@ -164,8 +185,9 @@ class TableShuffle(ShuffledTable):
         """Sends the rows of `data`. Any error fails the shuffle on every rank."""
         try:
             with heeding_interrupts(self._rank):
-                for stream in streams(data):
-                    self._native.insert(stream)
+                for stream in streams(data, takes_gpu=True):
+                    if self._native.insert(stream):
+                        self._on_gpu = True
         except BaseException as error:
             self._fail(error)
             raise
@@ -199,7 +221,8 @@ def shuffle_table(
     Args:
         data: Anything with `__arrow_c_stream__` or `__arrow_c_array__` (pyarrow, Polars, pandas,
             DuckDB), a lazy frame of Polars, a dataset of pyarrow, an iterable of such, or None.
-            It is read piece by piece, so it need not fit in memory.
+            It is read piece by piece, so it need not fit in memory. A cuDF frame, and anything
+            with `__arrow_c_device_stream__` or `__arrow_c_device_array__`, stays on its GPU.
         by: The key column or columns. Rows with equal keys meet in one partition.
         partition_column: In place of `by`, an integer column that holds each row's partition.
         partitions: By default, the number of ranks.
@@ -231,7 +254,10 @@ def shuffle_table(
 
 
 def allgather_table(comm: Communicator, data: Data) -> Table:
-    """Collective. Every rank's rows, in rank order. `data` is as in `shuffle_table`."""
+    """Collective. Every rank's rows, in rank order.
+
+    `data` is as in `shuffle_table`, but is read through host memory.
+    """
     given = together(comm, lambda: streams(data))
     with heeding_interrupts(comm.rank):
         return Table(_core.allgather_table(comm._native, lambda: next(given, None)))

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Protocol
 
 from faro import _core
+from faro._cudf import frame_on_gpu
 from faro._errors import Error, InvalidArgument, printable
 from faro._optional import is_instance, polars_types_in
 
@@ -15,6 +16,14 @@ class ArrowStream(Protocol):
 
 class ArrowArray(Protocol):
     def __arrow_c_array__(self, requested_schema: Any = None) -> Any: ...
+
+
+class ArrowDeviceStream(Protocol):
+    def __arrow_c_device_stream__(self, requested_schema: Any = None, **kwargs: Any) -> Any: ...
+
+
+class ArrowDeviceArray(Protocol):
+    def __arrow_c_device_array__(self, requested_schema: Any = None, **kwargs: Any) -> Any: ...
 
 
 class ArrowSchema(Protocol):
@@ -29,9 +38,12 @@ class Dataset(Protocol):
     def to_batches(self) -> Any: ...
 
 
-Source = ArrowStream | ArrowArray | LazyFrame | Dataset
+Source = ArrowStream | ArrowArray | ArrowDeviceStream | ArrowDeviceArray | LazyFrame | Dataset
 Data = Source | Iterable[Source | None] | None
 Names = str | Iterable[str]
+
+_HOST_METHODS = "__arrow_c_stream__", "__arrow_c_array__"
+_DEVICE_METHODS = "__arrow_c_device_stream__", "__arrow_c_device_array__"
 
 
 def column_name(argument: str, name: object) -> str:
@@ -58,12 +70,14 @@ def schema_capsule(argument: str, schema: object) -> object:
     return schema.__arrow_c_schema__()
 
 
-def streams(data: Any) -> Iterator[object]:
-    """The capsules of the Arrow streams in `data`."""
-    one = hasattr(data, "__arrow_c_stream__") or hasattr(data, "__arrow_c_array__")
+def streams(data: Any, *, takes_gpu: bool = False) -> Iterator[object]:
+    """The capsules of the Arrow streams in `data`. With `takes_gpu`, some may be device streams."""
+    one = _has_any(data, _HOST_METHODS + _DEVICE_METHODS)
     many = not one and isinstance(data, Iterable) and not isinstance(data, str | bytes | Mapping)
     for source in data if many else [data]:
-        if is_instance(source, "polars", "LazyFrame"):
+        if takes_gpu and (stream := _device_stream(source)) is not None:
+            yield stream
+        elif is_instance(source, "polars", "LazyFrame"):
             yield from streams(source.collect_batches())
         elif is_instance(source, "pyarrow.dataset", "Dataset"):
             yield from streams(source.scanner())
@@ -78,12 +92,41 @@ def streams(data: Any) -> Iterator[object]:
             yield source.__arrow_c_stream__()
         elif hasattr(source, "__arrow_c_array__"):
             yield _core.stream_of_array(*source.__arrow_c_array__())
+        elif _has_any(source, _DEVICE_METHODS):
+            raise InvalidArgument(
+                f"data {'is' if source is data else 'holds'} a {type(source).__name__}, which has "
+                "only Arrow's device methods, but this call takes only tables in host memory; copy "
+                "it there, or use shuffle_table or TableShuffle"
+            )
         elif source is not None:
             raise InvalidArgument(
                 f"data {'is' if source is data else 'holds'} a {type(source).__name__}, but must "
                 "be an object with __arrow_c_stream__ or __arrow_c_array__, a lazy frame, a "
                 "dataset, an iterable of such, or None"
             )
+
+
+def _has_any(value: object, methods: tuple[str, ...]) -> bool:
+    return any(hasattr(value, method) for method in methods)
+
+
+def _device_stream(source: Any) -> object:
+    """None if the host methods serve better. On a GPU those would copy, or fail."""
+    if is_instance(source, "cudf", "DataFrame"):
+        parts = frame_on_gpu(source)
+        return parts and _core.stream_of_device_array(*parts)
+    if not _has_any(source, _DEVICE_METHODS):
+        return None
+    # pyarrow's objects and faro's own have both kinds of method, and say where their rows are.
+    on_host = getattr(source, "is_cpu", None) is True or getattr(source, "_on_gpu", None) is False
+    if on_host and _has_any(source, _HOST_METHODS):
+        return None
+    if hasattr(source, "__arrow_c_device_stream__"):
+        return source.__arrow_c_device_stream__()
+    schema, array = source.__arrow_c_device_array__()
+    if is_instance(source, "pylibcudf", "Table"):
+        schema = _core.number_columns(schema)
+    return _core.stream_of_device_array(schema, array)
 
 
 def _refuse_polars_objects(source: Any) -> None:
