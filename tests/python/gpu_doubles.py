@@ -28,9 +28,22 @@ def made_by(name, *arguments):
     return handle.value
 
 
-def hold_up(stream):
-    """Work that is not ordered behind this stream will overtake what comes next on it."""
-    cuda("cudaLaunchHostFunc", stream, ctypes.CDLL(None).usleep, 30_000)
+def hold_up(seconds=0.03):
+    """Work that is not ordered behind the current stream will overtake what comes next on it."""
+    cuda("cudaLaunchHostFunc", state.stream, ctypes.CDLL(None).usleep, int(seconds * 1e6))
+
+
+def record_event():
+    event = made_by("cudaEventCreateWithFlags", 2)
+    cuda("cudaEventRecord", event, state.stream)
+    return event
+
+
+def download(address, size):
+    """What the current stream sees."""
+    host = np.empty(size, "u1")
+    cuda("cudaMemcpyAsync", host.ctypes.data, address, size, 4, state.stream)
+    return host.tobytes()
 
 
 class Stream:
@@ -58,14 +71,21 @@ class Array:
         self.address = shadow.ctypes.data + shift if shadow.size else 0
 
     @classmethod
-    def of(cls, values):
+    def all_of(cls, all_values):
         """The values arrive late, on the current stream."""
-        values = np.array(values)
-        staged, array = cls(values), cls(values.copy())
-        cuda("cudaMemcpyAsync", staged.address, values.ctypes.data, values.nbytes, 4, state.stream)
-        hold_up(state.stream)
-        array.assign(staged)
-        return array
+        staged = [cls(np.array(values)) for values in all_values]
+        for one in staged:
+            host = one.shadow
+            cuda("cudaMemcpyAsync", one.address, host.ctypes.data, host.nbytes, 4, state.stream)
+        hold_up()
+        arrays = [cls(one.shadow.copy()) for one in staged]
+        for array, source in zip(arrays, staged, strict=True):
+            array.assign(source)
+        return arrays
+
+    @classmethod
+    def of(cls, values):
+        return cls.all_of([values])[0]
 
     def assign(self, source):
         def addresses(array):
@@ -73,6 +93,9 @@ class Array:
             return (array.address + offsets.astype(int)).ravel().tolist()
 
         assert (self.shape, self.dtype) == (source.shape, source.dtype)
+        if self.shadow.flags.c_contiguous and source.shadow.flags.c_contiguous:
+            size = self.shadow.nbytes
+            return cuda("cudaMemcpyAsync", self.address, source.address, size, 4, state.stream)
         for to, start in zip(addresses(self), addresses(source), strict=True):
             cuda("cudaMemcpyAsync", to, start, self.dtype.itemsize, 4, state.stream)
 
@@ -106,9 +129,7 @@ class Packed(Array):
 
     def __dlpack__(self, *, stream=None, max_version=None):
         assert stream, "DLPack forbids 0, and None would mean the legacy stream"
-        event = made_by("cudaEventCreateWithFlags", 2)
-        cuda("cudaEventRecord", event, state.stream)
-        cuda("cudaStreamWaitEvent", stream, event, 0)
+        cuda("cudaStreamWaitEvent", stream, record_event(), 0)
 
         # NumPy's capsule, made to point to the GPU.
         capsule = self.shadow.__dlpack__(max_version=max_version)
@@ -135,13 +156,28 @@ class Tensor(Packed):
 
 
 class BFloat16Tensor(Tensor):
+    """Its bits are held as NumPy's float16."""
+
     type_code = 4
 
 
-def install(gpu):
+cupy_array, cupy_arrays = CuPyArray.of, CuPyArray.all_of
+tensor, interfaced = Tensor.of, Interfaced.of
+
+
+def bfloat16_tensor(bits):
+    return BFloat16Tensor.of(np.array(bits, "i2").view("f2"))
+
+
+def bits_of(bfloat16):
+    return np.array(bfloat16.tolist(), "f2").view("i2").tolist()
+
+
+def install(gpu, *, nccl=True):
     """Gives this process the doubles, with that GPU as its current one."""
     state.cuda, state.gpu = ctypes.CDLL(DOUBLES / "libcudart.so"), gpu
-    ctypes.CDLL(DOUBLES / "libnccl.so")
+    for name in ("libcuda.so", "libfaro-kernels.so", *["libnccl.so"] * nccl):
+        ctypes.CDLL(DOUBLES / name)
     cuda("cudaSetDevice", gpu)
     names = types.SimpleNamespace
     sys.modules["cupy"] = names(

@@ -1,5 +1,6 @@
 """Runs a test's body on every rank of a job, with a deadline."""
 
+import atexit
 import contextlib
 import multiprocessing.connection
 import os
@@ -65,35 +66,70 @@ def run_threads(size, body, *, deadline=DEADLINE, **settings):
     return _conclude(outcomes)
 
 
-def _process_rank(pipe, rank, size, body, settings):
+def _process_rank(pipe, rank, size, prepare):
     def allgather(mine):
         pipe.send(("blob", mine))
         return pipe.recv()
 
-    comm = faro.init(allgather=allgather, rank=rank, size=size, **settings)
-    result, error = _attempt(cloudpickle.loads(body), comm)
-    if error is not None:
-        text = "".join(traceback.format_exception(error))
-        error = error if isinstance(error, faro.Error) else AssertionError()
-        error.__notes__ = [text]
-    pipe.send(("outcome", cloudpickle.dumps((result, error))))
+    if prepare is not None:
+        prepare(rank)
+    with contextlib.suppress(EOFError):
+        while True:
+            body, settings = pipe.recv()
+            comm = faro.init(allgather=allgather, rank=rank, size=size, **settings)
+            result, error = _attempt(cloudpickle.loads(body), comm)
+            if error is not None:
+                text = "".join(traceback.format_exception(error))
+                error = error if isinstance(error, faro.Error) else AssertionError()
+                error.__notes__ = [text]
+            pipe.send(("outcome", cloudpickle.dumps((result, error))))
 
 
-def run_processes(size, body, *, deadline=DEADLINE, dying=(), **settings):
-    """Returns `body(comm)` of each rank, a process; None for the `dying` ones, which must die."""
-    # A rank need not import the test's module, and all that it imports.
-    if body.__module__.startswith("test_"):
-        cloudpickle.register_pickle_by_value(sys.modules[body.__module__])
-    pipes, processes, blobs, outcomes = [], [], {}, {}
-    end = time.monotonic() + deadline
-    try:
-        for rank in range(size):
+class RankProcesses:
+    """Processes that run one job after another, and are replaced after one that went wrong."""
+
+    def __init__(self, size, prepare=None):
+        """Each new process first calls `prepare(rank)`."""
+        self._size, self._prepare, self._pipes, self._processes = size, prepare, [], []
+
+    def run(self, body, *, deadline=DEADLINE, dying=(), **settings):
+        """Returns `body(comm)` of each rank; None for the `dying` ones, which must die."""
+        # A rank need not import the test's module, and all that it imports.
+        if body.__module__.startswith(("test_", "hardware_")):
+            cloudpickle.register_pickle_by_value(sys.modules[body.__module__])
+        end = time.monotonic() + deadline
+        with contextlib.ExitStack() as unless_reusable:
+            unless_reusable.callback(self.close)
+            if not self._processes:
+                self._start()
+            for pipe in self._pipes:
+                pipe.send((cloudpickle.dumps(body), settings))
+            results = _conclude(self._outcomes(end, dying))
+            if not dying:
+                unless_reusable.pop_all()
+            return results
+
+    def close(self):
+        atexit.unregister(self.close)
+        for process in self._processes:
+            process.kill()
+            process.join()
+        self._pipes, self._processes = [], []
+
+    def _start(self):
+        for rank in range(self._size):
             ours, theirs = _context.Pipe()
-            arguments = (theirs, rank, size, cloudpickle.dumps(body), settings)
-            processes.append(_context.Process(target=_process_rank, args=arguments))
-            processes[-1].start()
+            arguments = (theirs, rank, self._size, self._prepare)
+            process = _context.Process(target=_process_rank, args=arguments)
+            process.start()
             theirs.close()
-            pipes.append(ours)
+            self._processes.append(process)
+            self._pipes.append(ours)
+        # This runs before the handler of multiprocessing, which would wait for the processes.
+        atexit.register(self.close)
+
+    def _outcomes(self, end, dying):
+        size, pipes, blobs, outcomes = self._size, self._pipes, {}, {}
         while running := [pipes[rank] for rank in range(size) if rank not in outcomes]:
             ready = multiprocessing.connection.wait(running, max(0, end - time.monotonic()))
             if not ready:
@@ -114,11 +150,13 @@ def run_processes(size, body, *, deadline=DEADLINE, dying=(), **settings):
                 everyone = [blobs.pop(rank) for rank in range(size)]
                 for pipe in pipes:
                     pipe.send(everyone)
-    finally:
-        for process in processes:
-            process.kill()
-            process.join()
-    return _conclude([outcomes[rank] for rank in range(size)])
+        return [outcomes[rank] for rank in range(size)]
+
+
+def run_processes(size, body, **options):
+    """RankProcesses.run, in new processes."""
+    with contextlib.closing(RankProcesses(size)) as ranks:
+        return ranks.run(body, **options)
 
 
 @contextlib.contextmanager

@@ -1,47 +1,38 @@
-"""Arrays in GPU memory, on test doubles. Ranks are processes, since a double stays loaded."""
+"""Collectives on arrays in GPU memory. gpus.py says what these run on."""
+
+import contextlib
 
 import faro
-import gpu_doubles
 import numpy as np
 import pytest
-from gpu_doubles import BFloat16Tensor, CuPyArray, Interfaced, Stream, Tensor
-from harness import die, run_processes
+from gpus import ON_HARDWARE, gpu, needs_gpus, run_on_gpus
+from harness import die
 
-pytestmark = pytest.mark.skipif(
-    not (gpu_doubles.DOUBLES / "libnccl.so").exists(), reason="the doubles need CUDA's headers"
-)
+pytestmark = needs_gpus
 
 
-def run_on_gpus(body, route="nccl", **options):
-    def with_doubles(comm):
-        gpu_doubles.install(comm.rank if route == "nccl" else 0)
-        return body(comm)
-
-    return run_processes(2, with_doubles, **options)
-
-
-def check_collectives(comm, kind, **on):
+def check_collectives(comm, make, **on):
     """The input is late on the current stream, and the result is read on the collective's."""
-    me = comm.rank
+    me, kind = comm.rank, type(make([0]))
     every = np.arange(8).reshape(2, 2, 2) * 10
 
     def check(result, expected):
         assert type(result) is kind
-        with on.get("stream") or Stream(gpu_doubles.state.stream):
+        with on.get("stream") or contextlib.nullcontext():
             assert result.tolist() == np.asarray(expected).tolist()
 
-    check(comm.allgather(kind.of(every[me]), **on), every)
-    check(comm.alltoall(kind.of(every[me]), **on), every[:, me])
-    check(comm.broadcast(kind.of(every[me]), 1, **on), every[1])
-    check(comm.allreduce(kind.of(every[me])[:, 1], **on), every.sum(0)[:, 1])
-    values, counts = comm.allgatherv(kind.of(every[me])[: 2 * me], **on)
+    check(comm.allgather(make(every[me]), **on), every)
+    check(comm.alltoall(make(every[me]), **on), every[:, me])
+    check(comm.broadcast(make(every[me]), 1, **on), every[1])
+    check(comm.allreduce(make(every[me])[:, 1], **on), every.sum(0)[:, 1])
+    values, counts = comm.allgatherv(make(every[me])[: 2 * me], **on)
     check(values, every[1])
     assert counts.tolist() == [0, 2]
     # Only one rank has an out, which is too long and has gaps.
-    out = kind.of(np.zeros((5, 4), int))[:, ::2] if me else None
-    values, counts = comm.alltoallv(kind.of(every[me]), [0, 2], out=out, **on)
+    out = make(np.zeros((5, 4), int))[:, ::2] if me else None
+    values, counts = comm.alltoallv(make(every[me]), [0, 2], out=out, **on)
     check(values, every.reshape(4, 2)[: 4 * me])
-    both = kind.of(every[me])
+    both = make(every[me])
     assert comm.alltoallv(both, [1, 1], out=both, **on)[0] is both
     check(both, every[:, me])
     comm.synchronize()
@@ -50,11 +41,11 @@ def check_collectives(comm, kind, **on):
 @pytest.mark.parametrize("route", ["nccl", "staged"])
 def test_collectives_on_the_current_stream_or_a_given_one(route):
     def body(comm):
-        check_collectives(comm, CuPyArray)
-        check_collectives(comm, Tensor, stream=Stream())
-        with Stream():
-            check_collectives(comm, Tensor)
-            check_collectives(comm, CuPyArray, stream=Stream())
+        check_collectives(comm, gpu.cupy_array)
+        check_collectives(comm, gpu.tensor, stream=gpu.Stream())
+        with gpu.Stream():
+            check_collectives(comm, gpu.tensor)
+            check_collectives(comm, gpu.cupy_array, stream=gpu.Stream())
         return comm.statistics()[f"{route}_calls"]
 
     assert run_on_gpus(body, route) == [28, 28]
@@ -64,7 +55,7 @@ def test_collectives_on_the_current_stream_or_a_given_one(route):
 def test_rooted_calls_reductions_and_messages(route):
     def body(comm):
         me, every = comm.rank, np.arange(8).reshape(2, 2, 2)
-        mine = Tensor.of(every[me])
+        mine = gpu.tensor(every[me])
         total, gathered = comm.reduce(mine, "sum", 1), comm.gather(mine, 1)
         if me:
             assert (total.tolist(), gathered.tolist()) == (every.sum(0).tolist(), every.tolist())
@@ -72,15 +63,14 @@ def test_rooted_calls_reductions_and_messages(route):
             assert total is gathered is None
         assert comm.reduce_scatter(mine, "product").tolist() == [every.prod(0)[me].tolist()]
         assert comm.scatter(mine, 1).tolist() == [every[1][me].tolist()]
-        out = Tensor.of(np.zeros((3, 2), int))
+        out = gpu.tensor(np.zeros((3, 2), int))
         assert comm.scatter(None if me else mine, out=out).tolist() == [every[0][me].tolist()]
         if me:
             assert comm.recv(0, 3, out=out).tolist() == every[0].tolist()
         else:
             comm.send(mine, 1, 3)
-        # The doubles hold bfloat16 in NumPy's float16. These are the bits of 1.5, and of 3.
-        half = BFloat16Tensor.of(np.array([0x3FC0], "u2").view("f2"))
-        assert comm.allreduce(half).tolist() == np.array([0x4040], "u2").view("f2").tolist()
+        # These are the bits of 1.5, and of 3.
+        assert gpu.bits_of(comm.allreduce(gpu.bfloat16_tensor([0x3FC0]))) == [0x4040]
         comm.synchronize()
 
     run_on_gpus(body, route)
@@ -88,14 +78,14 @@ def test_rooted_calls_reductions_and_messages(route):
 
 def test_other_libraries_work_in_place():
     def body(comm):
-        with Stream() as stream:
-            values, out = Interfaced.of([1.0 + comm.rank]), Interfaced.of([0.0] * 3)
+        with gpu.Stream() as stream:
+            values, out = gpu.interfaced([1.0 + comm.rank]), gpu.interfaced([0.0] * 3)
             assert comm.allreduce(values, out=values).tolist() == [3]
             assert comm.allgatherv(values, out=out, stream=stream.ptr)[0].tolist() == [3, 3]
-        half = BFloat16Tensor.of(np.array([comm.rank], "f2"))
-        assert comm.allgather(half).tolist() == [[0], [1]]
+        assert gpu.bits_of(comm.allgather(gpu.bfloat16_tensor([comm.rank]))) == [[0], [1]]
+        comm.synchronize()
 
-    run_on_gpus(body)
+    run_on_gpus(body, "nccl")
 
 
 def test_errors():
@@ -108,17 +98,14 @@ def test_errors():
                 comm.barrier()
             return str(caught.value)
 
-        tensor, other, host = Tensor.of([1, 2]), Interfaced.of([1, 2]), np.array([1, 2])
-        fixed = Tensor.of([1, 2])
-        fixed.shadow.flags.writeable = False
-        copying = Tensor.of([1, 2])
-        copying.__dlpack__ = lambda **options: Tensor.of([1, 2]).__dlpack__(**options)
+        tensor, other, host = gpu.tensor([1, 2]), gpu.interfaced([1, 2]), np.array([1, 2])
+        copying = gpu.tensor([1, 2])
+        copying.__dlpack__ = lambda **options: gpu.tensor([1, 2]).__dlpack__(**options)
         for words, call in {
             "exports a copy of its memory": lambda group: group.broadcast(tensor, out=copying),
             "pass contiguous arrays and out=": lambda group: group.allgather(other),
             "must be in GPU memory": lambda group: group.broadcast(tensor, out=host),
             "of the same library": lambda group: group.broadcast(tensor, out=other),
-            "out cannot be used: it is read-only": lambda group: group.broadcast(tensor, out=fixed),
             "in host memory": lambda group: group.broadcast(host, out=other),
             "a stream means GPU memory": lambda group: group.broadcast(host, stream=0),
             "scan takes only arrays in host memory": lambda group: group.scan(tensor),
@@ -127,8 +114,13 @@ def test_errors():
             "stream is 'fast'": lambda group: group.broadcast(tensor, stream="fast"),
         }.items():
             assert words in refusal(faro.InvalidArgument, call)
+        if not ON_HARDWARE:  # PyTorch has no read-only tensors.
+            fixed = gpu.tensor([1, 2])
+            fixed.shadow.flags.writeable = False
+            text = refusal(faro.InvalidArgument, lambda group: group.broadcast(tensor, out=fixed))
+            assert "out cannot be used: it is read-only" in text
 
-        half = (Tensor, BFloat16Tensor)[comm.rank].of(np.zeros(2, "f2"))
+        half = gpu.bfloat16_tensor([0, 0]) if comm.rank else gpu.tensor(np.zeros(2, "f2"))
         text = refusal(faro.Mismatch, lambda group: group.allgatherv(half))
         assert " float16" in text and "bfloat16" in text
         for call in (faro.Communicator.allgather, faro.Communicator.allgatherv):
@@ -139,11 +131,11 @@ def test_errors():
 
 def test_synchronize_tells_of_a_lost_peer():
     def body(comm):
-        values = Tensor.of([1])
+        values = gpu.tensor([1])
         comm.allreduce(values)
         comm.synchronize()
         if comm.rank == 1:
-            gpu_doubles.cuda("cudaLaunchHostFunc", 0, gpu_doubles.ctypes.CDLL(None).sleep, 1000)
+            gpu.hold_up(30)
         comm.allreduce(values, out=values)
         comm.barrier()
         if comm.rank == 1:
@@ -151,4 +143,4 @@ def test_synchronize_tells_of_a_lost_peer():
         with pytest.raises(faro.PeerLost):
             comm.synchronize()
 
-    run_on_gpus(body, dying=[1])
+    run_on_gpus(body, "nccl", dying=[1])
