@@ -54,8 +54,8 @@ public:
         if (gpu_ == nullptr || !shuffle_) return {};
         auto all = shuffle_->statistics();
         Statistics chosen;
-        for (const char* name :
-             {"device_direct_bytes", "device_staged_bytes", "device_spilled_bytes"}) {
+        for (const char* name : {"device_direct_bytes", "device_staged_bytes",
+                                 "device_spilled_bytes", "device_partitioned_rows"}) {
             chosen[name] = all[name];
         }
         return chosen;

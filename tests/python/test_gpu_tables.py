@@ -77,6 +77,7 @@ def test_rows_reach_the_partition_that_a_column_names(settings):
 
     for statistics in run_on_gpus(body, **settings):
         if "device_memory_limit" not in settings:
+            assert statistics["device_partitioned_rows"] == ROWS
             assert (statistics["device_direct_bytes"] > 0) == (not settings)
 
 
@@ -90,6 +91,7 @@ def test_keys_go_where_the_host_sends_them_also_beside_a_host_rank(by):
         for source in (on_gpu, on_gpu if comm.rank else mine):
             with faro.shuffle_table(comm, source, by, partitions=7) as result:
                 parts = [from_device_array(partition) for partition in result]
+                assert result.statistics()["device_partitioned_rows"] == ROWS * (source is on_gpu)
             for part, on_host in zip(parts, expected, strict=True):
                 assert_same(part, on_host)
         return parts
@@ -127,13 +129,14 @@ def test_inserts_mix_and_a_result_is_shuffled_again_where_its_input_was():
             first.insert([GpuBatch(mine[:100]), None, mine[100:200]])
             first.insert(GpuStream(pa.table(mine[200:])))
             first.finish()
+            assert first.statistics()["device_partitioned_rows"] == 200
             on_host = faro.shuffle_table(comm, pa.table(first), "key")
             for source in (first, list(first)):
                 with faro.shuffle_table(comm, source, "key") as second:
-                    assert second.statistics()["device_direct_bytes"] > 0
+                    assert second.statistics()["device_partitioned_rows"] == first.num_rows
                     assert_same(from_device_stream(second), pa.table(on_host))
         with on_host, faro.shuffle_table(comm, [on_host, mine], "text") as third:
-            assert not any(count for name, count in third.statistics().items() if "device" in name)
+            assert third.statistics()["device_partitioned_rows"] == 0
             return on_host.num_rows
 
     assert sum(run_on_gpus(body)) == 600
