@@ -137,7 +137,7 @@ class RankProcesses:
             rank = pipes.index(ready[0])
             try:
                 kind, content = ready[0].recv()
-            except EOFError:
+            except (EOFError, ConnectionResetError):
                 assert rank in dying, f"rank {rank} died"
                 outcomes[rank] = None, None
                 continue
