@@ -8,6 +8,6 @@ suites += {
   'perf': {
     'sources': files('perf_test.cpp'),
     'dependencies': [faro_dep, json_dep],
-    'depends': [faro_perf, faro_command, corrupt_module],
+    'depends': [faro_perf, faro_command, corrupt_module, gpu_doubles, gpu_modules],
   },
 }

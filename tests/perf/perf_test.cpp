@@ -3,6 +3,8 @@
 #include <gmock/gmock.h>
 #include <nlohmann/json.hpp>
 
+#include <filesystem>
+
 namespace faro::test {
 namespace {
 
@@ -73,6 +75,25 @@ TEST(Perf, ShufflesTables) {
         results(on_ranks(2), "table --strings --partitions-per-rank 1 -b 8 -e 8M -f 1024");
     EXPECT_THAT(column(strings, "row"), ElementsAre(44, 44, 44));
     EXPECT_THAT(column(strings, "wrong"), ElementsAre(0, 0, 0));
+}
+
+TEST(Perf, ShufflesTablesOnTheDoublesOfAGpu) {
+    const auto doubles = built("tests/device/doubles");
+    if (!std::filesystem::exists(doubles)) GTEST_SKIP() << "CUDA or NCCL is not installed";
+    for (const std::string direct : {"auto", "off"}) {
+        const auto row =
+            results("FARO_GPU_DIRECT=" + direct + " " + on_ranks(2) + " env LD_LIBRARY_PATH='" +
+                        doubles + "' LD_PRELOAD=libfaro-kernels.so",
+                    "table --memory cuda --strings --compare-copy -b 44000 -e 44000")
+                .at(0);
+        EXPECT_EQ(row.at("wrong"), 0);
+        EXPECT_DOUBLE_EQ(row.at("speedup"), row.at("copy").at("time_us").get<double>() /
+                                                row.at("time_us").get<double>());
+        const auto& counts = row.at("statistics");
+        EXPECT_EQ(counts.at("device_partitioned_rows"), 2000);
+        EXPECT_EQ(counts.at("device_direct_bytes") == 0, direct == "off");
+        EXPECT_EQ(counts.at("device_staged_bytes") == 0, direct == "auto");
+    }
 }
 
 TEST(Perf, FindsAWrongValueInATable) {
