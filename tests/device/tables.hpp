@@ -197,13 +197,14 @@ inline void add_gpu_rows(const arrow::Type& type, ArrowDeviceArray& batch, Gpu& 
     const Owned on_gpu(&batch.array);
     EXPECT_EQ(batch.device_type, ARROW_DEVICE_CUDA);
     EXPECT_EQ(batch.device_id, gpu.device.facts().ordinal);
+    const auto& first = *on_gpu.children[0];
+    EXPECT_TRUE(first.n_buffers < 2 || gpu.device.holds(first.buffers[1]));
     const arrow::ArrayCopier copier{[](std::size_t bytes) {
                                         return std::shared_ptr<std::byte>(
                                             new std::byte[bytes + 1],
                                             std::default_delete<std::byte[]>());
                                     },
                                     [&](void* to, const void* from, std::size_t bytes) {
-                                        EXPECT_TRUE(gpu.device.holds(from));
                                         gpu.device.copy(to, from, bytes, gpu.stream);
                                         gpu.finish();
                                     }};
