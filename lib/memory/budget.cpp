@@ -364,7 +364,8 @@ Block Account::make_block(std::size_t bytes, Use use, Pinning pinning) {
     evicted.clear();
     const auto allocate = [&](std::size_t size) { return budget.heap_->allocate(size); };
     try {
-        if (!pages && pinning == Pinning::wanted) pages = device->allocate_pinned(bytes, allocate);
+        if (!pages && device != nullptr && pinning == Pinning::wanted)
+            pages = device->allocate_pinned(bytes, allocate);
     } catch (const Error&) {
         // Pageable memory is slower, but works.
         pinning = Pinning::none;

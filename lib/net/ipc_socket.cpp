@@ -56,10 +56,10 @@ std::optional<pid_t> process_of_same_user(const Descriptor& socket) {
     return known && owner.uid == geteuid() ? std::optional(owner.pid) : std::nullopt;
 }
 
-bool try_send_descriptor(const Descriptor& socket, int descriptor, ByteView bytes) {
+bool try_send_descriptor(const Descriptor& socket, int descriptor, ByteView text) {
     DescriptorMessage message;
-    std::ranges::copy(bytes, message.bytes.begin());
-    message.data.iov_len = std::max<std::size_t>(bytes.size(), 1);
+    std::ranges::copy(text, message.bytes.begin());
+    message.data.iov_len = std::max<std::size_t>(text.size(), 1);
     auto* rights = CMSG_FIRSTHDR(&message.header);
     *rights = {CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
     std::memcpy(CMSG_DATA(rights), &descriptor, sizeof descriptor);

@@ -23,9 +23,9 @@ namespace faro {
 /// The longest message that can go with a descriptor.
 inline constexpr std::size_t longest_descriptor_message = 32;
 
-/// False, with errno set, if the descriptor was not sent. With no `message`, one byte goes with it.
+/// False, with errno set, if the descriptor was not sent. With no `text`, one byte goes with it.
 [[nodiscard]] bool try_send_descriptor(const Descriptor& socket, int descriptor,
-                                       ByteView message = {});
+                                       ByteView text = {});
 
 /// Empty, with errno set, if none is there: ECONNRESET, or EMFILE if we had no room for it.
 /// On success, it also takes the `message_bytes` that came with the descriptor.

@@ -13,6 +13,7 @@ gpu_support_dep = declare_dependency(
 suites += {
   'device': {
     'sources': files(
+      'chaos_test.cpp',
       'collectives_test.cpp',
       'direct_test.cpp',
       'failure_test.cpp',

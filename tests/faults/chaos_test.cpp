@@ -1,8 +1,10 @@
 // A random rank is killed, stopped or cut off at a random moment of a random program.
 //
-//   CHAOS_ROUNDS=1000 CHAOS_SEED=1 build/tests/faults-test --gtest_filter='Chaos.*'
+//   CHAOS_ROUNDS=1000 CHAOS_SEED=1 build/tests/chaos-test
 //
 // Round k has seed CHAOS_SEED + k, which a failure prints.
+#include "tests/collectives/shuffle/oracle.hpp"
+#include "tests/collectives/table/source.hpp"
 #include "tests/faults/side_by_side.hpp"
 #include "tests/faults/survival.hpp"
 
@@ -47,12 +49,54 @@ Plan draw_plan(std::uint64_t seed, const std::vector<Wiring>& wirings, bool have
     return plan;
 }
 
-/// Calls collectives, some of them at once, on `comm` and on copies of it, until one throws.
+void pass_messages(Communicator& comm, std::size_t bytes, std::uint64_t seed) {
+    const int from = (comm.rank() + comm.size() - 1) % comm.size();
+    Blob got(bytes);
+    auto receiving = comm.start_recv(got, from, 7);
+    comm.send(noise(seed + comm.rank(), bytes), (comm.rank() + 1) % comm.size(), 7);
+    receiving.wait();
+    EXPECT_TRUE(std::ranges::equal(got, noise(seed + from, bytes)));
+}
+
+/// A shuffle of records, or of a table by hash, by range or for a join. Half of them spill.
+void shuffle_something(Communicator& comm, Random& random) {
+    const auto limit = random() % 2 == 0 ? 128 * KiB : 64 * MiB;
+    const auto rows = static_cast<std::int64_t>(random() % (std::uint64_t{8} << random() % 12));
+    Source source(rows * comm.rank(), rows);
+    Source other(comm.rank(), 1);
+    const auto expect_all_rows = [&](const TableShuffle& shuffle) {
+        EXPECT_EQ(comm.allreduce(shuffle.read().num_rows(), Reduce::sum),
+                  static_cast<std::uint64_t>(rows * comm.size()));
+    };
+    const auto kind = random() % 4;
+    if (kind == 0) {
+        Workload{{.partitions = 11, .memory_limit = limit}, static_cast<std::size_t>(rows)}.run(
+            comm);
+    } else if (kind == 1) {
+        TableShuffle shuffle(comm, {.by = {"text"}, .memory_limit = limit});
+        shuffle.insert(&source.stream);
+        shuffle.finish();
+        expect_all_rows(shuffle);
+    } else if (kind == 2) {
+        expect_all_rows(range_shuffle(comm, &source.stream, {.by = {"id"}, .memory_limit = limit}));
+    } else if (rows > 100) {
+        const JoinShuffleOptions options{.on = {"id"}, .how = Join::left, .memory_limit = limit};
+        expect_all_rows(join_shuffle(comm, &source.stream, &other.stream, options).left);
+    }
+}
+
+/// Calls collectives, some of them at once, on `comm` and on copies of it, until one throws. Sends
+/// messages and shuffles between them.
 [[noreturn]] void run_program(Communicator& comm, std::optional<Communicator>& copy,
                               const Plan& plan) {
     Random random(plan.program);
     for (;;) {
         if (random() % 16 == 0) copy = comm.split(0);
+        if (random() % 4 == 0) {
+            const auto bytes = random() % plan.largest_block;
+            pass_messages(comm, bytes, random());
+        }
+        if (random() % 4 == 0) shuffle_something(comm, random);
         std::deque<Trial> open;
         for (auto count = 1 + random() % 3; count > 0; --count) {
             auto& group = random() % 2 == 0 && copy ? *copy : comm;

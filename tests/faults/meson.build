@@ -1,7 +1,6 @@
 suites += {
   'faults': {
     'sources': files(
-      'chaos_test.cpp',
       'guest_test.cpp',
       'healing_test.cpp',
       'loss_test.cpp',
@@ -12,6 +11,9 @@ suites += {
     ),
     'sanitize': 'Mismatch.*/threads_3:RunAhead.*/threads_3:Killed.*/mixed_5:Reclaim.Leaks*',
   },
+}
+suites += {
+  'chaos': {'sources': files('chaos_test.cpp'), 'dependencies': core_dep, 'depends': ucx_module},
 }
 # A program of its own, since it replaces operator new.
 suites += {

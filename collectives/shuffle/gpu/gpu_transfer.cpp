@@ -235,7 +235,7 @@ void GpuTransfer::stage(std::span<const Backlog> backlogs) {
     for (const auto& backlog : backlogs)
         lists.push_back(cut_into_parcels(backlog.records, backlog.rank, slot_, room));
     // Each rank starts with a different peer, so that not all send to rank 0 first.
-    std::ranges::rotate(lists, lists.begin() + channel_.rank() % std::ssize(lists));
+    std::rotate(lists.begin(), lists.begin() + channel_.rank() % std::ssize(lists), lists.end());
     const auto rounds = plan_rounds(lists, room);
     auto& device = *gpu_.device();
     const auto start = [&](std::size_t round) {

@@ -62,6 +62,10 @@ FARO_HOST_DEVICE inline bool is_valid(const Column& column, std::uint64_t slot) 
 
 template <class Unit>
 FARO_HOST_DEVICE void copy_units(std::byte* to, const std::byte* from, std::uint32_t bytes) {
+    // Most values are one unit, and unrolling would halve the threads that fit on the GPU.
+#ifdef __CUDA_ARCH__
+#pragma unroll 1
+#endif
     for (std::uint32_t unit = 0; unit < bytes / sizeof(Unit); ++unit)
         reinterpret_cast<Unit*>(to)[unit] = reinterpret_cast<const Unit*>(from)[unit];
 }
