@@ -73,6 +73,36 @@ def test_the_exception_that_caused_the_others_is_raised(tmp_path):
     assert_ended(int((tmp_path / "pid").read_text()))
 
 
+def test_the_traceback_has_the_lines_of_a_notebook_cell():
+    program = """
+        import faro, linecache
+        # As IPython keeps a cell.
+        name, cell = "/no/such/cell.py", "def work(comm):\\n    return 1 // comm.rank\\n"
+        linecache.cache[name] = len(cell), None, cell.splitlines(keepends=True), name
+        exec(compile(cell, name, "exec"))
+        try:
+            faro.run(work, 2)
+        except ZeroDivisionError as error:
+            print(error.__cause__)
+    """
+    assert run_command(python(program)).stdout.splitlines()[2:5] == [
+        "Traceback (most recent call last):",
+        '  File "/no/such/cell.py", line 2, in work',
+        "    return 1 // comm.rank",
+    ]
+
+
+def test_the_lines_of_ranks_do_not_mix(monkeypatch, capfd):
+    def work(comm):
+        print("rank", end=" ")
+        comm.barrier()
+        print(comm.rank)
+
+    monkeypatch.setenv("PYTHONUNBUFFERED", "1")
+    faro.run(work, 2)
+    assert sorted(capfd.readouterr().out.splitlines()) == ["rank 0", "rank 1"]
+
+
 def test_a_death_is_named_though_a_child_holds_the_socket():
     def work(comm):
         if comm.rank == 1:

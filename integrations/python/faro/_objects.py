@@ -1,7 +1,10 @@
 """Collectives on any Python objects, which travel as pickles."""
 
+import io
 import itertools
+import marshal
 import pickle
+import types
 from typing import TYPE_CHECKING, Any
 
 from faro._calls import Call, Op, Step
@@ -17,8 +20,16 @@ def by_value(name: str, value: object) -> bytes:
     """A pickle that holds the code of lambdas, and of what the main module defines."""
     import cloudpickle
 
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def reducer_override(self, obj: object) -> object:
+            # cloudpickle drops the name of the code's file, which tracebacks need.
+            if type(obj) is types.CodeType:
+                return marshal.loads, (marshal.dumps(obj),)
+            return super().reducer_override(obj)
+
     try:
-        return bytes(cloudpickle.dumps(value))
+        Pickler(file := io.BytesIO()).dump(value)
+        return file.getvalue()
     except Exception as error:
         raise InvalidArgument(f"{name} cannot be pickled: {summary(error)}") from error
 

@@ -5,6 +5,7 @@ the rank's result or exception.
 """
 
 import contextlib
+import linecache
 import os
 import pickle
 import signal
@@ -54,12 +55,14 @@ def run(function: Callable[..., _R], size: int, *args: object, **settings: objec
     }
     as_text(settings)  # Refuses a bad setting before any process starts.
     work = by_value("the function or one of its arguments", (function, args))
+    # The source that has no file, as in a notebook, for the ranks' tracebacks.
+    cells = {name: entry for name, entry in linecache.cache.copy().items() if entry[1:2] == (None,)}
     ranks: list[_Rank] = []
     try:
         for number in range(size):
             ranks.append(_Rank(number))
         for rank in ranks:
-            rank.tell((rank.number, size, settings, work))
+            rank.tell((rank.number, size, settings, work, cells))
         results = _collect(ranks)
         deadline = time.monotonic() + _GRACE_SECONDS
         for rank in ranks:
@@ -204,7 +207,8 @@ def serve(descriptor: int, caller: int) -> None:
     if sys.stderr is not None:
         faulthandler.enable()
     if sys.stdout is not None:
-        sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+        # Whole lines, also under PYTHONUNBUFFERED, so that those of the ranks do not mix.
+        sys.stdout.reconfigure(line_buffering=True, write_through=False)  # type: ignore[union-attr]
     socket = Connection(descriptor)
     try:
         message = ("result", _work(socket))
@@ -212,9 +216,17 @@ def serve(descriptor: int, caller: int) -> None:
         pickled = b""
         with contextlib.suppress(InvalidArgument):
             pickled = by_value("the exception", error)
-        socket.send(("error", (pickled, summary(error), traceback.format_exc())))
+        socket.send(("error", (pickled, summary(error), _format(error))))
     else:
         socket.send(message)
+
+
+def _format(error: BaseException) -> str:
+    """The traceback, from the caller's function on."""
+    trace = error.__traceback__
+    while trace is not None and trace.tb_frame.f_globals is globals():
+        trace = trace.tb_next
+    return "".join(traceback.format_exception(type(error), error, trace))
 
 
 def _work(socket: "Connection[Any, Any]") -> bytes:
@@ -222,7 +234,8 @@ def _work(socket: "Connection[Any, Any]") -> bytes:
         socket.send(("blob", mine))
         return socket.recv()
 
-    rank, size, settings, work = socket.recv()
+    rank, size, settings, work, cells = socket.recv()
+    linecache.cache.update(cells)
     function, args = pickle.loads(work)
     del work
     with init(allgather=allgather, rank=rank, size=size, **settings) as comm:
