@@ -3,8 +3,9 @@
 import os
 import re
 import shutil
+import socket
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import faro
 import pytest
@@ -204,6 +205,28 @@ def test_through_a_store():
         assert list(pool.map(join, range(2))) == [(3, True)] * 2
 
 
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost", "[::1]", "0.0.0.0"])
+def test_through_a_store_on_a_free_port(host):
+    if host == "[::1]" and not socket.has_dualstack_ipv6():
+        pytest.skip("needs IPv6")
+    address = Future()
+
+    def join(rank):
+        store = address.result(10) if rank else f"{host}:0"
+        if host == "0.0.0.0" and rank:
+            # This host's name may not resolve.
+            assert store.startswith(socket.gethostname() + ":")
+            store = "127.0.0.1:" + store.rpartition(":")[2]
+        token = "a token for this test"
+        with faro.init(
+            store=store, rank=rank, size=3, announce=address.set_result, token=token
+        ) as comm:
+            return comm.allreduce(rank)
+
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(join, range(3))) == [3, 3, 3]
+
+
 def test_an_exception_in_the_allgather_comes_out():
     with pytest.raises(ZeroDivisionError):
         faro.init(allgather=lambda mine: 1 / 0, rank=0, size=2)
@@ -215,6 +238,10 @@ def test_an_exception_in_the_allgather_comes_out():
         ({"store": "127.0.0.1:1", "mpi": 1}, "store and mpi"),
         ({"store": "127.0.0.1:1", "size": 2}, "rank is None"),
         ({"store": "127.0.0.1:1", "rank": 2, "size": 2}, "rank 2 of 2"),
+        ({"store": "127.0.0.1:0", "rank": 0, "size": 2}, "a function as announce"),
+        ({"store": "127.0.0.1:0", "rank": 1, "size": 2, "announce": print}, "port other than 0"),
+        ({"store": "127.0.0.1:0", "rank": 0, "size": 2, "announce": 1}, "must be a function"),
+        ({"announce": print}, "announce only with store"),
         ({"rank": 0}, "only with store or allgather"),
         ({"mpi": True}, "an mpi4py communicator"),
         ({"allgather": 1, "rank": 0, "size": 1}, "must be a function"),

@@ -14,6 +14,7 @@ from faro._errors import InvalidArgument, printable
 from faro._gpu import Gpu, is_on_gpu, stream_handle
 from faro._member import Member
 from faro._memory import HOST, Memory
+from faro._pools import add_thread_rank, is_thread_rank
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -111,14 +112,14 @@ class Communicator(Member):
     def split(self, color: int, key: int = 0) -> "Communicator":
         """Ranks of one `color` form a communicator, ordered by `key` and then by rank."""
         least = -INT_MAX - 1
-        return Communicator(
+        return self._child(
             self._native.split(integer("color", color, least), integer("key", key, least))
         )
 
     @collective
     def subgroup(self, ranks: Integers, tag: int = 0) -> "Communicator":
         """A communicator of `ranks`, in that order. Only they call, with the same list and tag."""
-        return Communicator(
+        return self._child(
             self._native.subgroup(integers("ranks", ranks), integer("tag", tag, -INT_MAX - 1))
         )
 
@@ -128,7 +129,7 @@ class Communicator(Member):
 
     def shrink(self) -> "Communicator":
         """After an error, every surviving rank calls this, and gets a communicator of them all."""
-        return Communicator(self._native.shrink())
+        return self._child(self._native.shrink())
 
     def parent_ranks(self) -> list[int]:
         """For each rank, its number in the communicator that this one was made from."""
@@ -141,6 +142,12 @@ class Communicator(Member):
     def describe(self) -> str:
         """The path to each rank, and why it was chosen. Any thread."""
         return self._native.describe()
+
+    def _child(self, core: _core.Communicator) -> "Communicator":
+        child = Communicator(core)
+        if is_thread_rank(self):
+            add_thread_rank(child)
+        return child
 
     def _memory_of(self, array: Any, stream: Any) -> Memory:
         if type(array) is not np.ndarray and is_on_gpu(array):

@@ -66,9 +66,18 @@ class Member:
 _members: "weakref.WeakValueDictionary[int, Member]" = weakref.WeakValueDictionary()
 
 
-def _all_members() -> list[Member]:
+def alive(members: "weakref.WeakValueDictionary[int, Member]") -> list[Member]:
     # Unlike iteration, valuerefs() is safe while other threads add members.
-    return [member for ref in _members.valuerefs() if (member := ref()) is not None]
+    return [member for ref in members.valuerefs() if (member := ref()) is not None]
+
+
+def fail_used(members: list[Member], error: BaseException, thread: threading.Thread | None) -> None:
+    """Fails the members that `thread` called last, or that the error's frames have as variables."""
+    frames = traceback.walk_tb(error.__traceback__)
+    held = {id(value) for frame, _ in frames for value in frame.f_locals.values()}
+    for member in members:
+        if member._caller is thread or id(member) in held:
+            member._fail(error)
 
 
 @functools.cache
@@ -84,19 +93,14 @@ def _watch_for_uncaught_exceptions() -> None:
         finally:
             # At a prompt, the program goes on.
             if not hasattr(sys, "ps1"):
-                for member in _all_members():
+                for member in alive(_members):
                     member._fail(error)
 
     def in_thread(args: threading.ExceptHookArgs) -> None:
         try:
             thread_hook(args)
         finally:
-            frames = traceback.walk_tb(args.exc_traceback)
-            held = {id(value) for frame, _ in frames for value in frame.f_locals.values()}
-            for member in _all_members():
-                if args.exc_value is not None and (
-                    member._caller is args.thread or id(member) in held
-                ):
-                    member._fail(args.exc_value)
+            if args.exc_value is not None:
+                fail_used(alive(_members), args.exc_value, args.thread)
 
     sys.excepthook, threading.excepthook = in_main, in_thread

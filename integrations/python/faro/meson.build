@@ -21,6 +21,7 @@ package_files = [
   '_objects.py',
   '_optional.py',
   '_planned.py',
+  '_pools.py',
   '_progress.py',
   '_reductions.py',
   '_run.py',
