@@ -8,8 +8,9 @@ import subprocess
 from pathlib import Path
 from statistics import geometric_mean
 
+import readme
 from targets import LINES, Line, Row, size_name
-from yardstick import CACHE, LOOP, ROOT, SETTINGS, BenchmarkError, Timings
+from yardstick import CACHE, LOOP, SETTINGS, BenchmarkError, Timings
 
 Results = dict[Line, Timings]
 
@@ -91,15 +92,17 @@ def table(results: Results) -> str:
 
 
 def publish(name: str, text: str) -> None:
-    """Replaces what stands between the marks of that name in docs/performance.md."""
-    page = ROOT / "docs/performance.md"
-    begin, end = f"<!-- {name}: begin -->", f"<!-- {name}: end -->"
-    before, _, rest = (page.read_text() if page.exists() else "").partition(begin)
-    _, found, after = rest.partition(end)
-    if not found:
-        raise BenchmarkError(f"{page} needs the lines {begin} and {end}, for the table")
-    page.write_text(f"{before}{begin}\n\n{text}\n\n{end}{after}")
-    print(f"wrote {page}")
+    """Replaces what stands between the marks of that name in docs/performance.md.
+
+    The README's figures follow.
+    """
+    page = readme.PERFORMANCE
+    try:
+        page.write_text(readme.replace(page.read_text(), name, text))
+        print(f"wrote {page}")
+        readme.refresh()
+    except (LookupError, OSError) as error:
+        raise BenchmarkError(f"cannot update {page} and the README: {error}") from error
 
 
 # label: (rows, colour). The colours, and the grey of the rest, show on light and dark pages alike.

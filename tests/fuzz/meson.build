@@ -1,4 +1,4 @@
-# libFuzzer targets. As tests they run briefly from a fixed seed; docs/security.md shows longer runs.
+# libFuzzer targets. As tests they run briefly from a fixed seed. See docs/contributing.md.
 clang = find_program('clang++-14', 'clang++', required: false)
 if sanitized
   subdir_done()
