@@ -1,6 +1,6 @@
 """Collective communications for arrays and Arrow tables: alltoallv, allgather and a shuffle.
 
-Every rank of a job runs the same program, under `faro run`, mpirun, srun or torchrun:
+Every rank of a job runs the same program, under `faro run`, mpirun, srun or torchrun::
 
     comm = faro.init()
     total = comm.allreduce(numpy.ones(3), "sum")

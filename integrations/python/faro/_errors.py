@@ -12,7 +12,7 @@ class Error(RuntimeError):
 
 
 class InvalidArgument(Error, ValueError):
-    """A call's arguments, or a setting, cannot be right."""
+    """A call's arguments, or a setting, cannot be right. It is also a `ValueError`."""
 
     code = "invalid_argument"
 

@@ -78,6 +78,7 @@ class JoinShuffle:
         self.right = right
 
     def __iter__(self) -> Iterator[tuple[Partition, Partition]]:
+        """This rank's pairs of a left and a right partition, ascending."""
         return zip(self.left, self.right, strict=True)
 
     def __len__(self) -> int:

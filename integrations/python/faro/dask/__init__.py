@@ -1,5 +1,7 @@
 """Dask DataFrame's shuffles, with faro moving the rows between the workers.
 
+One line turns it on::
+
     faro.dask.enable()
     with distributed.Client():
         joined = orders.merge(customers, on="customer").compute()

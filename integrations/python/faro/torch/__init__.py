@@ -1,6 +1,6 @@
 """The "faro" backend of `torch.distributed`.
 
-PyTorch finds it by its entry point, so a program needs no import of faro:
+PyTorch finds it by its entry point, so a program needs no import of faro::
 
     torch.distributed.init_process_group("faro")
 """
