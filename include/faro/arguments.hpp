@@ -14,8 +14,11 @@
 
 namespace faro {
 
+/// 1,024 bytes. For sizes such as `512 * faro::KiB`.
 inline constexpr std::size_t KiB = 1024;
+/// 1,024 KiB.
 inline constexpr std::size_t MiB = 1024 * KiB;
+/// 1,024 MiB.
 inline constexpr std::size_t GiB = 1024 * MiB;
 
 /// One number of elements for each rank.
@@ -51,35 +54,49 @@ using CountsView = Counts;
 /// A Layout is a view, like the two Counts in it: it copies nothing, so the containers must outlive
 /// it. Clang warns of a Layout variable that is made from a temporary container.
 struct Layout {
-    detail::CountsView counts;
-    detail::CountsView offsets;
+    detail::CountsView counts;   ///< The length of each rank's block.
+    detail::CountsView offsets;  ///< Where each rank's block starts.
 };
 
 /// In place of receive counts that this rank does not know. The blocks are put back to back in the
 /// receive buffer, and `counts`, which has an entry for each rank, gets their lengths.
 struct Inferred {
+    /// The caller's room for the lengths.
     std::span<std::size_t> counts;
 };
 
+/// The operation that combines the ranks' values in a reduction.
+///
 /// Integers wrap around. min and max give NaN if any rank has it. average is the sum divided by the
 /// number of ranks, rounded towards zero for integers. For bool, sum and max are "or", and product
 /// and min are "and". The bit operations take only integers and bool; complex numbers have no min
 /// and max, and bool has no average.
-enum class Reduce : std::uint8_t { sum, min, max, product, average, bit_and, bit_or, bit_xor };
+enum class Reduce : std::uint8_t {
+    sum,      ///< The sum.
+    min,      ///< The lowest value.
+    max,      ///< The highest value.
+    product,  ///< The product.
+    average,  ///< The sum, divided by the number of ranks.
+    bit_and,  ///< The bits that are set on every rank.
+    bit_or,   ///< The bits that are set on any rank.
+    bit_xor   ///< The bits that are set on an odd number of ranks.
+};
 
 /// For recv(): takes a message from whichever rank has one.
 inline constexpr int any_source = -1;
 
 /// The facts about a received message.
 struct Status {
+    /// The rank that sent the message.
     int source = 0;
-    /// In elements.
+    /// The message's length, in elements.
     std::size_t count = 0;
 };
 
 /// A cudaStream_t of the calling thread's current GPU. Null is the legacy default stream, however
 /// the caller was compiled; cudaStreamPerThread names the other one.
 struct Stream {
+    /// The cudaStream_t.
     void* handle = nullptr;
 };
 

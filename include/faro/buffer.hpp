@@ -21,8 +21,10 @@ class Received;
 template <class T>
 class Buffer {
 public:
+    /// The type of an element.
     using value_type = T;
 
+    /// An empty range.
     Buffer() = default;
     Buffer(Buffer&& other) noexcept
         : memory_(std::move(other.memory_)), size_(std::exchange(other.size_, 0)) {}
@@ -32,16 +34,24 @@ public:
         return *this;
     }
 
+    /// The address of the first element.
     [[nodiscard]] T* data() noexcept FARO_LIFETIME_BOUND { return static_cast<T*>(memory_.get()); }
     [[nodiscard]] const T* data() const noexcept FARO_LIFETIME_BOUND {
         return static_cast<const T*>(memory_.get());
     }
+    /// The number of elements.
     [[nodiscard]] std::size_t size() const noexcept { return size_; }
+    /// Whether there are no elements.
     [[nodiscard]] bool empty() const noexcept { return size_ == 0; }
+    /// The start of the range.
     [[nodiscard]] T* begin() noexcept FARO_LIFETIME_BOUND { return data(); }
+    /// The end of the range.
     [[nodiscard]] T* end() noexcept FARO_LIFETIME_BOUND { return data() + size_; }
+    /// The start of the range, for reading.
     [[nodiscard]] const T* begin() const noexcept FARO_LIFETIME_BOUND { return data(); }
+    /// The end of the range, for reading.
     [[nodiscard]] const T* end() const noexcept FARO_LIFETIME_BOUND { return data() + size_; }
+    /// One element. `index` is not checked.
     T& operator[](std::size_t index) noexcept FARO_LIFETIME_BOUND { return data()[index]; }
     const T& operator[](std::size_t index) const noexcept FARO_LIFETIME_BOUND {
         return data()[index];
@@ -65,18 +75,28 @@ private:
 template <class T>
 class Received {
 public:
+    /// The type of an element.
     using value_type = T;
 
+    /// An empty result, with no ranks.
     Received() = default;
 
+    /// The address of the first element.
     [[nodiscard]] T* data() noexcept FARO_LIFETIME_BOUND { return values_.data(); }
     [[nodiscard]] const T* data() const noexcept FARO_LIFETIME_BOUND { return values_.data(); }
+    /// The number of elements.
     [[nodiscard]] std::size_t size() const noexcept { return values_.size(); }
+    /// Whether there are no elements.
     [[nodiscard]] bool empty() const noexcept { return values_.empty(); }
+    /// The start of the range.
     [[nodiscard]] T* begin() noexcept FARO_LIFETIME_BOUND { return data(); }
+    /// The end of the range.
     [[nodiscard]] T* end() noexcept FARO_LIFETIME_BOUND { return data() + size(); }
+    /// The start of the range, for reading.
     [[nodiscard]] const T* begin() const noexcept FARO_LIFETIME_BOUND { return data(); }
+    /// The end of the range, for reading.
     [[nodiscard]] const T* end() const noexcept FARO_LIFETIME_BOUND { return data() + size(); }
+    /// One element. `index` is not checked.
     T& operator[](std::size_t index) noexcept FARO_LIFETIME_BOUND { return data()[index]; }
     const T& operator[](std::size_t index) const noexcept FARO_LIFETIME_BOUND {
         return data()[index];

@@ -19,7 +19,11 @@
 
 namespace faro {
 
-enum class Memory : std::uint8_t { host, device };
+/// A kind of memory, for Communicator::spill().
+enum class Memory : std::uint8_t {
+    host,   ///< Host memory.
+    device  ///< GPU memory.
+};
 
 /// One rank's handle on a group. Every rank calls the same collectives in the same order. Buffers
 /// are contiguous ranges of a trivially copyable type, or single numbers. A receive buffer may be
@@ -58,13 +62,16 @@ public:
     /// `size` ranks in this process, one for each thread that will call.
     FARO_API static std::vector<Communicator> for_threads(int size, const Options& options = {});
 
+    /// Takes over the rank of `other`.
     FARO_API Communicator(Communicator&& other) noexcept;
     FARO_API Communicator& operator=(Communicator&& other) noexcept;
 
     /// Leaves the group. Other ranks get an error only if they still wait for this one.
     FARO_API ~Communicator();
 
+    /// This rank's number, from 0.
     [[nodiscard]] FARO_API int rank() const;
+    /// The number of ranks.
     [[nodiscard]] FARO_API int size() const;
 
     /// Sends `values` to one rank. Messages from one rank with one tag arrive in order. A send of
@@ -74,6 +81,7 @@ public:
     void send(S&& values, int to, int tag = 0) {
         run(detail::sending<S>(values, to, tag));
     }
+    /// Starts send().
     template <class S>
     Request start_send(S&& values, int to, int tag = 0) {
         return start(detail::sending<S, detail::later>(values, to, tag));
@@ -86,13 +94,16 @@ public:
         run(detail::receiving<R>(values, from, tag, &status));
         return status;
     }
-    /// `status`, if given, must last until the request has finished, and is filled by then.
+    /// Starts recv(). `status`, if given, must last until the request has finished, and is filled
+    /// by then.
     template <class R>
     Request start_recv(R&& values, int from, int tag = 0, Status* status = nullptr) {
         return start(detail::receiving<R>(values, from, tag, status));
     }
 
+    /// Returns once every rank has called it.
     void barrier() { run(detail::Arguments()); }
+    /// Starts barrier().
     Request start_barrier() { return start(detail::Arguments()); }
 
     /// Overwrites `values` with those of rank `root`.
@@ -100,6 +111,7 @@ public:
     void broadcast(R&& values, int root) {
         run(detail::broadcasting<R>(values, root));
     }
+    /// Starts broadcast().
     template <class R>
     Request start_broadcast(R&& values, int root) {
         return start(detail::broadcasting<R>(values, root));
@@ -110,6 +122,7 @@ public:
     requires(!detail::Scalar<R>) void allreduce(R&& values, Reduce reduce) {
         run(detail::reducing<R>(values, reduce));
     }
+    /// Starts allreduce().
     template <class R>
     Request start_allreduce(R&& values, Reduce reduce) {
         return start(detail::reducing<R>(values, reduce));
@@ -119,6 +132,7 @@ public:
     void allreduce(S&& send, R&& recv, Reduce reduce) {
         run(detail::reducing<S, R>(Collective::allreduce, send, recv, reduce));
     }
+    /// Starts allreduce() into another buffer.
     template <class S, class R>
     Request start_allreduce(S&& send, R&& recv, Reduce reduce) {
         return start(
@@ -135,12 +149,13 @@ public:
     void reduce(S&& send, R&& recv, Reduce reduce, int root) {
         run(detail::reducing<S, R>(Collective::reduce, send, recv, reduce).with_root(root));
     }
+    /// Starts reduce().
     template <class S, class R>
     Request start_reduce(S&& send, R&& recv, Reduce reduce, int root) {
         return start(detail::reducing<S, R, detail::later>(Collective::reduce, send, recv, reduce)
                          .with_root(root));
     }
-    /// The other ranks get their own `value` back.
+    /// reduce for one number. The other ranks get their own `value` back.
     template <class T>
     [[nodiscard]] T reduce(T value, Reduce reduce, int root) {
         return reduce_one(Collective::reduce, value, reduce, root);
@@ -151,6 +166,7 @@ public:
     void reduce_scatter(S&& send, R&& recv, Reduce reduce) {
         run(detail::reducing<S, R>(Collective::reduce_scatter, send, recv, reduce));
     }
+    /// Starts reduce_scatter().
     template <class S, class R>
     Request start_reduce_scatter(S&& send, R&& recv, Reduce reduce) {
         return start(
@@ -162,6 +178,7 @@ public:
         run(detail::reducing<S, R>(Collective::reduce_scatterv, send, recv, reduce)
                 .with_send(counts));
     }
+    /// Starts reduce_scatterv().
     template <class S, class R>
     Request start_reduce_scatterv(S&& send, const Division& counts, R&& recv, Reduce reduce) {
         return start(
@@ -174,10 +191,12 @@ public:
     void scan(S&& send, R&& recv, Reduce reduce) {
         run(detail::reducing<S, R>(Collective::scan, send, recv, reduce));
     }
+    /// Starts scan().
     template <class S, class R>
     Request start_scan(S&& send, R&& recv, Reduce reduce) {
         return start(detail::reducing<S, R, detail::later>(Collective::scan, send, recv, reduce));
     }
+    /// scan for one number.
     template <class T>
     [[nodiscard]] T scan(T value, Reduce reduce) {
         return reduce_one(Collective::scan, value, reduce);
@@ -188,10 +207,12 @@ public:
     void exscan(S&& send, R&& recv, Reduce reduce) {
         run(detail::reducing<S, R>(Collective::exscan, send, recv, reduce));
     }
+    /// Starts exscan().
     template <class S, class R>
     Request start_exscan(S&& send, R&& recv, Reduce reduce) {
         return start(detail::reducing<S, R, detail::later>(Collective::exscan, send, recv, reduce));
     }
+    /// exscan for one number.
     template <class T>
     [[nodiscard]] T exscan(T value, Reduce reduce) {
         return reduce_one(Collective::exscan, value, reduce);
@@ -203,6 +224,7 @@ public:
     void allgather(S&& send, R&& recv) {
         run(detail::moving<S, R>(Collective::allgather, send, recv));
     }
+    /// Starts allgather().
     template <class S, class R>
     Request start_allgather(S&& send, R&& recv) {
         return start(detail::moving<S, R, detail::later>(Collective::allgather, send, recv));
@@ -213,16 +235,18 @@ public:
     void allgatherv(S&& send, R&& recv, const Division& recv_counts) {
         run(detail::moving<S, R>(Collective::allgatherv, send, recv).with_recv(recv_counts));
     }
+    /// Starts allgatherv().
     template <class S, class R>
     Request start_allgatherv(S&& send, R&& recv, const Division& recv_counts) {
         return start(detail::moving<S, R, detail::later>(Collective::allgatherv, send, recv)
                          .with_recv(recv_counts));
     }
-    /// For a receiver that does not know the sizes. The second form returns them.
+    /// For a receiver that does not know the sizes.
     template <class S>
     [[nodiscard]] Received<detail::Element<S>> allgatherv(S&& send) {
         return receive<detail::Element<S>>(detail::offering<S>(Collective::allgatherv, send));
     }
+    /// The same into `recv`, back to back. Returns the sizes.
     template <class S, class R>
     std::vector<std::size_t> allgatherv(S&& send, R&& recv) {
         return infer(detail::moving<S, R>(Collective::allgatherv, send, recv));
@@ -233,17 +257,20 @@ public:
     void gather(S&& send, R&& recv, int root) {
         run(detail::moving<S, R>(Collective::gather, send, recv).with_root(root));
     }
+    /// Starts gather().
     template <class S, class R>
     Request start_gather(S&& send, R&& recv, int root) {
         return start(
             detail::moving<S, R, detail::later>(Collective::gather, send, recv).with_root(root));
     }
+    /// gather for blocks of different sizes. Only the root's `recv` and `recv_counts` are used.
     template <class S, class R>
     void gatherv(S&& send, R&& recv, const Division& recv_counts, int root) {
         run(detail::moving<S, R>(Collective::gatherv, send, recv)
                 .with_recv(recv_counts)
                 .with_root(root));
     }
+    /// Starts gatherv().
     template <class S, class R>
     Request start_gatherv(S&& send, R&& recv, const Division& recv_counts, int root) {
         return start(detail::moving<S, R, detail::later>(Collective::gatherv, send, recv)
@@ -256,6 +283,7 @@ public:
         return receive<detail::Element<S>>(
             detail::offering<S>(Collective::gatherv, send).with_root(root));
     }
+    /// The same into `recv`, back to back. Returns the sizes.
     template <class S, class R>
     std::vector<std::size_t> gatherv(S&& send, R&& recv, int root) {
         return infer(detail::moving<S, R>(Collective::gatherv, send, recv).with_root(root));
@@ -267,17 +295,20 @@ public:
     void scatter(S&& send, R&& recv, int root) {
         run(detail::moving<S, R>(Collective::scatter, send, recv).with_root(root));
     }
+    /// Starts scatter().
     template <class S, class R>
     Request start_scatter(S&& send, R&& recv, int root) {
         return start(
             detail::moving<S, R, detail::later>(Collective::scatter, send, recv).with_root(root));
     }
+    /// scatter for blocks of different sizes. Only the root's `send` and `send_counts` are used.
     template <class S, class R>
     void scatterv(S&& send, const Division& send_counts, R&& recv, int root) {
         run(detail::moving<S, R>(Collective::scatterv, send, recv)
                 .with_send(send_counts)
                 .with_root(root));
     }
+    /// Starts scatterv().
     template <class S, class R>
     Request start_scatterv(S&& send, const Division& send_counts, R&& recv, int root) {
         return start(detail::moving<S, R, detail::later>(Collective::scatterv, send, recv)
@@ -297,6 +328,7 @@ public:
     void alltoall(S&& send, R&& recv) {
         run(detail::moving<S, R>(Collective::alltoall, send, recv));
     }
+    /// Starts alltoall().
     template <class S, class R>
     Request start_alltoall(S&& send, R&& recv) {
         return start(detail::moving<S, R, detail::later>(Collective::alltoall, send, recv));
@@ -306,6 +338,7 @@ public:
     void alltoall(R&& values) {
         alltoall(values, std::forward<R>(values));
     }
+    /// Starts alltoall() in place.
     template <class R>
     Request start_alltoall(R&& values) {
         return start_alltoall(values, std::forward<R>(values));
@@ -318,6 +351,7 @@ public:
                 .with_send(send_counts)
                 .with_recv(recv_counts));
     }
+    /// Starts alltoallv().
     template <class S, class R>
     Request start_alltoallv(S&& send, const Division& send_counts, R&& recv,
                             const Division& recv_counts) {
@@ -325,12 +359,13 @@ public:
                          .with_send(send_counts)
                          .with_recv(recv_counts));
     }
-    /// For a receiver that does not know the sizes. The second form returns them.
+    /// For a receiver that does not know the sizes.
     template <class S>
     [[nodiscard]] Received<detail::Element<S>> alltoallv(S&& send, const Division& send_counts) {
         return receive<detail::Element<S>>(
             detail::offering<S>(Collective::alltoallv, send).with_send(send_counts));
     }
+    /// The same into `recv`, back to back. Returns the sizes.
     template <class S, class R>
     std::vector<std::size_t> alltoallv(S&& send, const Division& send_counts, R&& recv) {
         return infer(
@@ -344,64 +379,77 @@ public:
     void send(S&& values, int to, int tag, Stream stream) {
         run(detail::sending<S, detail::later>(values, to, tag), stream);
     }
+    /// recv on GPU memory.
     template <class R>
     Status recv(R&& values, int from, int tag, Stream stream) {
         Status status;
         run(detail::receiving<R>(values, from, tag, &status), stream);
         return status;
     }
+    /// broadcast on GPU memory.
     template <class R>
     void broadcast(R&& values, int root, Stream stream) {
         run(detail::broadcasting<R>(values, root), stream);
     }
+    /// allreduce on GPU memory, in place.
     template <class R>
     void allreduce(R&& values, Reduce reduce, Stream stream) {
         run(detail::reducing<R>(values, reduce), stream);
     }
+    /// allreduce on GPU memory.
     template <class S, class R>
     void allreduce(S&& send, R&& recv, Reduce reduce, Stream stream) {
         run(detail::reducing<S, R, detail::later>(Collective::allreduce, send, recv, reduce),
             stream);
     }
+    /// reduce on GPU memory.
     template <class S, class R>
     void reduce(S&& send, R&& recv, Reduce reduce, int root, Stream stream) {
         run(detail::reducing<S, R, detail::later>(Collective::reduce, send, recv, reduce)
                 .with_root(root),
             stream);
     }
+    /// reduce_scatter on GPU memory.
     template <class S, class R>
     void reduce_scatter(S&& send, R&& recv, Reduce reduce, Stream stream) {
         run(detail::reducing<S, R, detail::later>(Collective::reduce_scatter, send, recv, reduce),
             stream);
     }
+    /// allgather on GPU memory.
     template <class S, class R>
     void allgather(S&& send, R&& recv, Stream stream) {
         run(detail::moving<S, R, detail::later>(Collective::allgather, send, recv), stream);
     }
+    /// allgatherv on GPU memory.
     template <class S, class R>
     void allgatherv(S&& send, R&& recv, const Division& recv_counts, Stream stream) {
         run(detail::moving<S, R, detail::later>(Collective::allgatherv, send, recv)
                 .with_recv(recv_counts),
             stream);
     }
+    /// gather on GPU memory.
     template <class S, class R>
     void gather(S&& send, R&& recv, int root, Stream stream) {
         run(detail::moving<S, R, detail::later>(Collective::gather, send, recv).with_root(root),
             stream);
     }
+    /// scatter on GPU memory.
     template <class S, class R>
     void scatter(S&& send, R&& recv, int root, Stream stream) {
         run(detail::moving<S, R, detail::later>(Collective::scatter, send, recv).with_root(root),
             stream);
     }
+    /// alltoall on GPU memory.
     template <class S, class R>
     void alltoall(S&& send, R&& recv, Stream stream) {
         run(detail::moving<S, R, detail::later>(Collective::alltoall, send, recv), stream);
     }
+    /// alltoall on GPU memory, in place.
     template <class R>
     void alltoall(R&& values, Stream stream) {
         alltoall(values, std::forward<R>(values), stream);
     }
+    /// alltoallv on GPU memory.
     template <class S, class R>
     void alltoallv(S&& send, const Division& send_counts, R&& recv, const Division& recv_counts,
                    Stream stream) {
@@ -417,6 +465,7 @@ public:
         return receive<detail::Element<S>>(
             detail::offering<S, detail::later>(Collective::allgatherv, send), stream);
     }
+    /// alltoallv on GPU memory, for a receiver that does not know the sizes.
     template <class S>
     [[nodiscard]] Received<detail::Element<S>> alltoallv(S&& send, const Division& send_counts,
                                                          Stream stream) {
@@ -445,6 +494,7 @@ public:
     /// not a collective of this communicator, so threads may form several at once with different
     /// tags. An error in it still fails this communicator, since other members would wait.
     [[nodiscard]] FARO_API Communicator subgroup(std::span<const int> ranks, int tag = 0);
+    /// The same for a braced list, such as {0, 2}.
     [[nodiscard]] Communicator subgroup(std::initializer_list<int> ranks, int tag = 0) {
         return subgroup(std::span(ranks.begin(), ranks.size()), tag);
     }

@@ -9,7 +9,7 @@
 
 namespace faro {
 
-/// A later release may add codes at the end.
+/// The kind of a failure. A later release may add codes at the end.
 enum class ErrorCode {
     invalid_argument,  ///< A call's arguments, or a setting, cannot be right.
     mismatch,          ///< Ranks disagree, on the collective, its root or a block's size.
@@ -21,12 +21,14 @@ enum class ErrorCode {
     system,            ///< The operating system or a library refused.
 };
 
-/// what() says what happened, to whom, and what to do about it.
+/// Any failure in faro. what() says what happened, to whom, and what to do about it.
 class FARO_API Error : public std::runtime_error {
 public:
+    /// `message` becomes what(), and `peer` is the rank at fault.
     Error(ErrorCode code, const std::string& message, std::optional<int> peer = std::nullopt)
         : std::runtime_error(message), code_(code), peer_(peer) {}
 
+    /// The kind of failure.
     [[nodiscard]] ErrorCode code() const noexcept { return code_; }
 
     /// The rank at fault, numbered as in the communicator that threw.

@@ -12,9 +12,12 @@ namespace faro {
 
 /// An IEEE 754 binary16 number. A float is rounded to the nearest one, and ties to even.
 struct float16 {
+    /// The sign, exponent and fraction.
     std::uint16_t bits;
 
+    /// Leaves the value unset, as `float x;` does.
     float16() = default;
+    /// Rounds `value`.
     constexpr float16(float value) noexcept : bits(0) {
         const auto whole = std::bit_cast<std::uint32_t>(value);
         const std::uint32_t size = whole & 0x7fffffffU;
@@ -31,6 +34,7 @@ struct float16 {
         }
         bits = static_cast<std::uint16_t>((whole >> 16U & 0x8000U) | half);
     }
+    /// The same number, exactly.
     constexpr operator float() const noexcept {
         const std::uint32_t size = bits & 0x7fffU;
         const std::uint32_t sign = (bits & 0x8000U) << 16U;
@@ -43,15 +47,19 @@ struct float16 {
 
 /// The upper half of a float. A float is rounded to the nearest one, and ties to even.
 struct bfloat16 {
+    /// The sign, exponent and fraction.
     std::uint16_t bits;
 
+    /// Leaves the value unset, as `float x;` does.
     bfloat16() = default;
+    /// Rounds `value`.
     constexpr bfloat16(float value) noexcept : bits(0) {
         const auto whole = std::bit_cast<std::uint32_t>(value);
         const bool nan = (whole & 0x7fffffffU) > 0x7f800000U;
         const auto rounded = nan ? whole | 0x400000U : whole + 0x7fffU + (whole >> 16U & 1U);
         bits = static_cast<std::uint16_t>(rounded >> 16U);
     }
+    /// The same number, exactly.
     constexpr operator float() const noexcept {
         return std::bit_cast<float>(static_cast<std::uint32_t>(bits) << 16U);
     }

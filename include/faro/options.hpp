@@ -10,6 +10,8 @@
 
 namespace faro {
 
+/// Settings given in code, for one communicator and those derived from it.
+///
 /// The setters return this object, so keep `Options{}.set(...)` by value and not by reference.
 class FARO_API Options {
 public:

@@ -20,6 +20,7 @@ class [[nodiscard]] Request {
 public:
     /// A request that is already finished.
     FARO_API Request() noexcept;
+    /// Takes over the work of `other`.
     FARO_API Request(Request&& other) noexcept;
     FARO_API Request& operator=(Request&& other) noexcept;
     FARO_API ~Request();

@@ -31,7 +31,7 @@ struct TemporaryRecord;
 /// communicator are gone. Its spans are views, which are valid while some copy of it exists.
 class Record {
 public:
-    /// In GPU memory, aligned to 256 bytes, if the partition was read with a Stream.
+    /// The record's bytes. In GPU memory, aligned to 256 bytes, if it was read with a Stream.
     [[nodiscard]] std::span<const std::byte> data() const noexcept FARO_LIFETIME_BOUND {
         return {data_, size_};
     }
@@ -92,26 +92,37 @@ class Records {
     class Reading;
 
 public:
+    /// An input iterator over the records.
+    ///
     /// If advancing throws, the iterator holds an empty record, is not at the end, and throws the
     /// same error whenever it is advanced again.
     class Iterator {
     public:
+        /// Records are read in one pass.
         using iterator_category = std::input_iterator_tag;
+        /// For std::iterator_traits.
         using value_type = Record;
+        /// For std::iterator_traits.
         using difference_type = std::ptrdiff_t;
+        /// For std::iterator_traits.
         using pointer = const Record*;
+        /// For std::iterator_traits.
         using reference = const Record&;
 
+        /// The end of any range.
         Iterator() = default;
 
         /// Valid until the iterator advances. Copy the Record to keep it.
         const Record& operator*() const& noexcept { return record_; }
+        /// The current record's members.
         const Record* operator->() const& noexcept { return &record_; }
 
         /// A temporary iterator gives a copy. It is const so that `auto&` can bind to it.
         const detail::TemporaryRecord operator*() const&& noexcept { return record_; }
+        /// The members of that copy.
         detail::TemporaryRecord operator->() const&& noexcept { return record_; }
 
+        /// Goes to the next record, which may read from a spill file.
         Iterator& operator++() {
             if (--left_ == 0) {
                 next_piece();
@@ -129,6 +140,7 @@ public:
             ++*this;
             return before;
         }
+        /// Whether both are at one place of a pass, or at the end.
         bool operator==(const Iterator& other) const noexcept {
             return left_ == other.left_ && (left_ == 0 || piece_ == other.piece_);
         }
@@ -149,13 +161,16 @@ public:
         Record record_;
     };
 
+    /// A range with no records.
     Records() = default;
 
+    /// Starts a new pass, at the first record.
     [[nodiscard]] Iterator begin() const {
         Iterator first;
         if (contents_) first.start(contents_);
         return first;
     }
+    /// The end of every pass.
     [[nodiscard]] Iterator end() const noexcept { return {}; }  // NOLINT(*-to-static)
 
 private:
@@ -173,6 +188,7 @@ public:
     /// Aligned to 256 bytes. With no memory, returns null or throws std::bad_alloc. It may call
     /// Communicator::spill().
     [[nodiscard]] virtual void* allocate(std::size_t bytes, Stream stream) = 0;
+    /// Frees what allocate() gave for the same `bytes`.
     virtual void deallocate(void* memory, std::size_t bytes, Stream stream) noexcept = 0;
 };
 
@@ -194,9 +210,10 @@ struct ShuffleParameters {
 };
 }  // namespace detail
 
-/// A later release may add members at the end. The library never sees this struct, only its values.
+/// The options of a Shuffle. A later release may add members at the end. The library never sees
+/// this struct, only its values.
 struct ShuffleOptions {
-    /// The same on every rank.
+    /// The number of partitions, the same on every rank.
     std::size_t partitions = 0;
 
     /// A cap on this shuffle's memory on this rank, within FARO_MEMORY_LIMIT. The rest spills.
@@ -223,6 +240,7 @@ struct ShuffleOptions {
 /// rank was lost, the communicator stays usable.
 class Shuffle {
 public:
+    /// Collective.
     Shuffle(Communicator& comm, const ShuffleOptions& options)
         : Shuffle({.partitions = options.partitions,
                    .memory_limit = options.memory_limit.value_or(SIZE_MAX),
@@ -231,6 +249,7 @@ public:
                    .allocator = &options.device_allocator},
                   comm) {}
 
+    /// Takes over the shuffle of `other`.
     FARO_API Shuffle(Shuffle&& other) noexcept;
     FARO_API Shuffle& operator=(Shuffle&& other) noexcept;
 
@@ -254,6 +273,7 @@ public:
 
     /// Ends this rank's inserts, and returns when every rank's records for it have arrived.
     FARO_API void finish();
+    /// Starts finish().
     FARO_API Request start_finish();
 
     /// Makes the shuffle throw `aborted` with this reason on every rank, unless this one has

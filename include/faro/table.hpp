@@ -50,7 +50,7 @@ public:
     /// schema cannot hold the rows.
     FARO_API void export_device_array(ArrowDeviceArray* out, Stream stream = {}) const;
 
-    /// This and nbytes() read no rows.
+    /// The number of rows. This and nbytes() read no rows.
     [[nodiscard]] FARO_API std::uint64_t num_rows() const;
 
     /// About the size of the rows' Arrow buffers.
@@ -65,8 +65,8 @@ private:
     std::shared_ptr<const detail::TableContents> contents_;
 };
 
-/// All but the memory limit and the spill directories are the same on every rank. A later release
-/// may add members at the end.
+/// The options of a TableShuffle. All but the memory limit and the spill directories are the same
+/// on every rank. A later release may add members at the end.
 struct TableShuffleOptions {
     /// The key columns. Rows with equal keys meet in one partition.
     std::vector<std::string> by{};
@@ -79,8 +79,11 @@ struct TableShuffleOptions {
 
     /// As in ShuffleOptions.
     std::optional<std::size_t> memory_limit{};
+    /// As in ShuffleOptions.
     std::string spill_directory{};
+    /// As in ShuffleOptions.
     std::vector<int> owners{};
+    /// As in ShuffleOptions.
     std::vector<std::string> spill_directories{};
 
     /// If not null, the schema of the result. It is only read, and only during construction.
@@ -91,6 +94,7 @@ struct TableShuffleOptions {
 struct ShuffleReport {
     /// A table for people to read.
     std::string text;
+    /// The same facts, for programs.
     std::string json;
 };
 
@@ -101,6 +105,7 @@ struct ShuffleReport {
 /// If it fails, it fails on every rank; unless a rank was lost, the communicator stays usable.
 class TableShuffle {
 public:
+    /// Collective.
     TableShuffle(Communicator& comm, const TableShuffleOptions& options)
         : TableShuffle(
               {.partitions = options.partitions.value_or(static_cast<std::size_t>(comm.size())),
@@ -112,6 +117,7 @@ public:
                .schema = options.schema},
               comm) {}
 
+    /// Takes over the shuffle of `other`.
     FARO_API TableShuffle(TableShuffle&& other) noexcept;
     FARO_API TableShuffle& operator=(TableShuffle&& other) noexcept;
 
@@ -178,13 +184,14 @@ private:
 /// The same for one stream, which is read and released. A rank with no rows may pass null.
 [[nodiscard]] FARO_API Table allgather_table(Communicator& comm, ArrowArrayStream* stream);
 
-/// A later release may add members at the end.
+/// The options of range_shuffle(). A later release may add members at the end.
 struct RangeShuffleOptions {
     /// The key columns, the most significant first.
     std::vector<std::string> by{};
 
-    /// Each has one value for every key, or one for all. By default, ascending with nulls first.
+    /// Whether high values come first: one flag for each key, or one for all. By default, no.
     std::vector<bool> descending{};
+    /// Whether nulls come last, in the same form. By default, no.
     std::vector<bool> nulls_last{};
 
     /// Whether rows with equal keys must share a partition, however large that makes it.
@@ -192,40 +199,61 @@ struct RangeShuffleOptions {
 
     /// As in TableShuffleOptions.
     std::optional<std::size_t> partitions{};
+    /// As in ShuffleOptions.
     std::optional<std::size_t> memory_limit{};
+    /// As in ShuffleOptions.
     std::string spill_directory{};
+    /// As in ShuffleOptions.
     std::vector<int> owners{};
+    /// As in ShuffleOptions.
     std::vector<std::string> spill_directories{};
+    /// As in TableShuffleOptions.
     const ArrowSchema* schema = nullptr;
 };
 
 /// The kind of join that the caller will run. `semi` and `anti` keep rows of the left side.
-enum class Join : std::uint8_t { inner, left, right, outer, semi, anti };
+enum class Join : std::uint8_t {
+    inner,  ///< Only rows that match.
+    left,   ///< Also the left rows with no match.
+    right,  ///< Also the right rows with no match.
+    outer,  ///< Also the rows of both sides with no match.
+    semi,   ///< The left rows that have a match.
+    anti    ///< The left rows that have no match.
+};
 
-/// A later release may add members at the end.
+/// The options of join_shuffle(). A later release may add members at the end.
 struct JoinShuffleOptions {
-    /// The key columns of both sides, or else of each.
+    /// The key columns, if both sides have the same names for them.
     std::vector<std::string> on{};
+    /// In place of `on`: the key columns of the left side.
     std::vector<std::string> left_on{};
+    /// In place of `on`: the key columns of the right side.
     std::vector<std::string> right_on{};
 
+    /// The join that the caller will run on each pair of partitions.
     Join how = Join::inner;
 
-    /// As in TableShuffleOptions. The memory limit is for both sides together.
+    /// As in TableShuffleOptions.
     std::optional<std::size_t> partitions{};
+    /// As in ShuffleOptions, for both sides together.
     std::optional<std::size_t> memory_limit{};
+    /// As in ShuffleOptions.
     std::string spill_directory{};
+    /// As in ShuffleOptions.
     std::vector<int> owners{};
+    /// As in ShuffleOptions.
     std::vector<std::string> spill_directories{};
+    /// If not null, the schema of the left result.
     const ArrowSchema* left_schema = nullptr;
+    /// If not null, the schema of the right result.
     const ArrowSchema* right_schema = nullptr;
 };
 
 /// Two finished shuffles. Join each partition of `left` with the same one of `right`: together they
 /// are the whole join.
 struct JoinShuffle {
-    TableShuffle left;
-    TableShuffle right;
+    TableShuffle left;   ///< The rows of the left side.
+    TableShuffle right;  ///< The rows of the right side.
 };
 
 namespace detail {
