@@ -78,7 +78,9 @@ class Report:
     """Rows and bytes by rank, the largest partitions, spills and waits. Printing shows `text`."""
 
     text: str
+    """A table for people to read."""
     json: str
+    """The same facts, for programs."""
 
     def __repr__(self) -> str:
         return self.text
