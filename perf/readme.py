@@ -95,17 +95,17 @@ def speed(performance: str) -> str:
         for title, (setting, size) in COLLECTIVES.items()
     )
     return f"""\
+On {tables.machine}, 2 ranks hash-shuffle a 1 GiB Arrow table in \
+{tables.figure("faro |", 2):.2f} s, or {tables.figure("faro |", 3):.2f} s the first time.
+Warm, that is {tables.gain("mpi4py")} as fast as hand-written mpi4py, \
+{tables.gain("dask")} as fast as Dask, and {tables.gain("spark")} as fast as Spark.
+
 Single collectives of an MPI program on the drop-in, against the fastest MPI at each size. These are
 geometric means, on {calls.machine}.
 
 | Ranks, and bytes per peer | {" | ".join(PATTERNS)} |
 |---|--:|--:|--:|
-{rows}
-
-On {tables.machine}, 2 ranks hash-shuffle a 1 GiB Arrow table in \
-{tables.figure("faro |", 2):.2f} s, or {tables.figure("faro |", 3):.2f} s the first time.
-That is {tables.gain("mpi4py")} as fast as hand-written mpi4py, {tables.gain("dask")} as fast as \
-Dask, and {tables.gain("spark")} as fast as Spark."""
+{rows}"""
 
 
 def refreshed(readme: str, performance: str) -> str:
