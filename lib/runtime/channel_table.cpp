@@ -172,6 +172,14 @@ void ChannelTable::handle_loss(int peer) {
 
 void ChannelTable::fail(ChannelState& state, const Error& cause) noexcept {
     if (state.failure) return;
+    // A member that cannot be reached is noticed only by a wait for it, but the parent has lost it
+    // too.
+    if (const auto rank = cause.peer().value_or(-1);
+        state.parent != nullptr && cause.code() == ErrorCode::peer_lost && rank >= 0 &&
+        rank < std::ssize(state.peers) && !detector_.present(state.peers[rank])) {
+        fail(*state.parent, cause);
+        if (state.failure) return;
+    }
     set_failure(state, cause);
     state.failure_is_own = true;
     spread_failure(state);

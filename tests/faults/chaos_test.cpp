@@ -126,14 +126,13 @@ void play(Communicator& comm, Process& self, const Plan& plan) {
 /// Rounds that wait for a timeout overlap, each lane on hosts of its own.
 constexpr std::size_t lanes = 3;
 
-void play_lane(std::size_t lane) {
+void play_lane(std::size_t lane, std::uint64_t first, std::uint64_t rounds) {
     auto wirings = process_wirings;
     std::erase_if(wirings, [](Wiring wiring) { return why_not({.wiring = wiring}).has_value(); });
     std::optional<Hosts> hosts;
     if (!why_no_hosts()) hosts.emplace(3);
     const TemporaryDirectory directory;
-    const auto first = setting("CHAOS_SEED", 1);
-    for (auto seed = first + lane; seed < first + setting("CHAOS_ROUNDS", 25); seed += lanes) {
+    for (auto seed = first + lane; seed < first + rounds; seed += lanes) {
         auto plan = draw_plan(seed, wirings, hosts.has_value());
         if (hosts) plan.job.network = &*hosts;
         plan.job.environment.push_back("TMPDIR=" + directory.path());
@@ -148,7 +147,14 @@ void play_lane(std::size_t lane) {
 }
 
 TEST(Chaos, EndsInAnErrorThatNamesTheVictimAndLeavesNothing) {
-    side_by_side(lanes, play_lane);
+    side_by_side(lanes, [](std::size_t lane) {
+        play_lane(lane, setting("CHAOS_SEED", 1), setting("CHAOS_ROUNDS", 25));
+    });
+}
+
+/// In this round a shuffle is often the first to connect to a rank that has been stopped.
+TEST(Chaos, AShuffleThatCannotReachARankFailsItsCommunicatorToo) {
+    side_by_side(2 * lanes, [](std::size_t /*lane*/) { play_lane(0, 8247, 1); });
 }
 
 }  // namespace
