@@ -5,6 +5,7 @@ import os
 import platform
 import re
 import subprocess
+from collections.abc import Container
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -17,7 +18,10 @@ Results = dict[Line, Timings]
 
 def output_of(*command: str | Path) -> str:
     environment = os.environ | {"LC_ALL": "C"}
-    return subprocess.check_output(command, text=True, env=environment)
+    try:
+        return subprocess.check_output(command, text=True, env=environment)
+    except (OSError, subprocess.CalledProcessError) as error:
+        raise BenchmarkError(str(error)) from error
 
 
 def version_in(text: str) -> str:
@@ -42,8 +46,7 @@ def conda_version(environment: str, package: str) -> str:
     return str(json.loads(record.read_text())["version"])
 
 
-def describe_rivals(results: Results) -> str:
-    libraries = {library for timings in results.values() for library in timings.runs}
+def describe_rivals(libraries: Container[str]) -> str:
     rivals = [f"Debian's Open MPI {version_in(output_of('/usr/bin/mpirun.openmpi', '--version'))}"]
     if "ompi5+ucx" in libraries:
         openmpi, ucx = conda_version("ompi5", "openmpi"), conda_version("ompi5", "ucx")
@@ -81,12 +84,13 @@ def table(results: Results) -> str:
             f"{geometric_mean(timings.speedups(LOOP)):.2f}",
         ]
         rows.append(cells)
+    libraries = {library for timings in results.values() for library in timings.runs}
     return "\n".join(
         [
             *(f"| {' | '.join(cells)} |" for cells in rows),
             "",
             f"Machine: {describe_machine()}.",
-            f"Compared with: {describe_rivals(results)}.",
+            f"Compared with: {describe_rivals(libraries)}.",
         ]
     )
 

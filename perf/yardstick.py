@@ -23,6 +23,7 @@ TAKEN_BY_FARO = [
 ]
 PATTERNS = [*TAKEN_BY_FARO, "ialltoallv"]
 CALL, LOOP = 0, 1
+YARD = ("-O3", "-march=native", "-fno-strict-aliasing", ROOT / "perf/yard.c")
 
 
 class BenchmarkError(Exception):
@@ -101,11 +102,10 @@ def install_faro() -> Path:
     return prefix
 
 
-def build() -> list[str]:
-    """Compiles yard.c for Debian's Open MPI and for conda-forge's MPIs. Returns which there are."""
+def build(program: str = "yard", arguments: Sequence[str | Path] = YARD) -> list[str]:
+    """Compiles for Debian's Open MPI and for conda-forge's MPIs. Returns which there are."""
     WORK.mkdir(parents=True, exist_ok=True)
-    compile_to = ["-O3", "-march=native", "-fno-strict-aliasing", str(ROOT / "perf/yard.c"), "-o"]
-    run("/usr/bin/mpicc.openmpi", *compile_to, WORK / "yard-ompi4")
+    run("/usr/bin/mpicc.openmpi", *arguments, "-o", WORK / f"{program}-ompi4")
     mpis = ["ompi4"]
     for name, packages in CONDA_MPIS.items():
         prefix = CACHE / name
@@ -115,16 +115,18 @@ def build() -> list[str]:
                 continue
             run("micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", *packages)
         link = [f"-I{prefix}/include", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lmpi"]
-        run("gcc", *compile_to, WORK / f"yard-{name}", *link)
+        run("gcc", *arguments, "-o", WORK / f"{program}-{name}", *link)
         mpis.append(name)
     return mpis
 
 
-def launch_lines(setting: Setting, mpis: Sequence[str], faro: Path | None) -> dict[str, str]:
+def launch_lines(
+    setting: Setting, mpis: Sequence[str], faro: Path | None, program: str = "yard"
+) -> dict[str, str]:
     """A shell command for each library that suits the setting."""
     ranks = setting.hosts * setting.ranks_on_each
     crowded = ranks > len(os.sched_getaffinity(0))
-    cache, work = shlex.quote(str(CACHE)), shlex.quote(str(WORK))
+    cache, stem = shlex.quote(str(CACHE)), shlex.quote(str(WORK / program))
 
     place = f"-np {ranks} -x YARD_ALLOC -x YARD_GATE"
     if crowded:
@@ -143,26 +145,26 @@ def launch_lines(setting: Setting, mpis: Sequence[str], faro: Path | None) -> di
 
     lines = {}
     if setting.ucx_only:
-        lines["ompi4+ucx"] = f"{ompi4} {ucx} {work}/yard-ompi4"
+        lines["ompi4+ucx"] = f"{ompi4} {ucx} {stem}-ompi4"
     else:
-        lines["ompi4"] = f"{ompi4} {ob1} {work}/yard-ompi4"
+        lines["ompi4"] = f"{ompi4} {ob1} {stem}-ompi4"
     if "ompi5" in mpis:
-        lines["ompi5+ucx"] = f"{ompi5} {ucx} {work}/yard-ompi5"
+        lines["ompi5+ucx"] = f"{ompi5} {ucx} {stem}-ompi5"
     if "ompi5" in mpis and not setting.ucx_only:
-        lines["ompi5"] = f"{ompi5} --mca pml ob1 --mca btl self,sm{tcp} {work}/yard-ompi5"
+        lines["ompi5"] = f"{ompi5} --mca pml ob1 --mca btl self,sm{tcp} {stem}-ompi5"
     # UCC and MPICH spin without yielding, and take minutes on shared cores.
     if "ompi5" in mpis and not setting.ucx_only and not crowded:
         ucc = "--mca coll_ucc_enable 1 --mca coll_ucc_priority 100"
-        lines["ucc"] = f"{ompi5} {ucx} {ucc} {work}/yard-ompi5"
+        lines["ucc"] = f"{ompi5} {ucx} {ucc} {stem}-ompi5"
     if "mpich" in mpis and setting.hosts == 1 and not crowded:
         mpiexec = f"{cache}/mpich/bin/mpiexec -bind-to core -np {ranks}"
-        lines["mpich"] = f"env UCX_TLS=self,sm {mpiexec} {work}/yard-mpich"
+        lines["mpich"] = f"env UCX_TLS=self,sm {mpiexec} {stem}-mpich"
     if faro:
         library = shlex.quote(str(faro.resolve() / "lib/libfaro-mpi.so"))
         preload = f"-x LD_PRELOAD={library} -x FARO_LOG"
         if setting.ucx_only:
             preload += " -x FARO_TRANSPORTS=ucx"
-        lines["faro"] = f"{ompi4} {ob1} {preload} {work}/yard-ompi4"
+        lines["faro"] = f"{ompi4} {ob1} {preload} {stem}-ompi4"
     return lines
 
 
