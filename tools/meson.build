@@ -36,7 +36,7 @@ faro_command = executable(
   # Its own code is not on a hot path, and more optimization doubles the time to compile it.
   override_options: unity + (get_option('optimization') in ['2', '3'] ? ['optimization=1'] : []),
   dependencies: [core_dep, cli11_dep, json_dep],
-  # Not linked, but whoever builds the command needs it.
-  link_depends: line_buffering_module,
+  # Not linked, but whoever builds the command needs them.
+  link_depends: [line_buffering_module, sitecustomize],
   install: true,
 )
