@@ -22,7 +22,6 @@ struct SendContext {
     SentSizes sizes{producer};
     std::atomic<std::uint64_t> sent_rows = 0;
     std::atomic<std::uint64_t> rows_partitioned_on_gpu = 0;
-    std::atomic<bool> warned_of_kernels = false;
     /// The threads that are inserting now.
     std::atomic<std::size_t> threads = 0;
 };

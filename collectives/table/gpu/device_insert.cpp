@@ -153,7 +153,8 @@ private:
         } catch (const Error& error) {
             if (error.code() != ErrorCode::unsupported) throw;
             has_kernels_ = false;
-            if (!context_.warned_of_kernels.exchange(true)) {
+            static std::atomic<bool> warned = false;
+            if (!warned.exchange(true)) {
                 context_.producer.group().channel().runtime().log().warn(
                     "GPU tables are partitioned in host memory, because {}", error.what());
             }
