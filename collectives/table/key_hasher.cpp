@@ -145,7 +145,7 @@ void read(const KeyType& key, const Type& type, const View* view, Rows rows,
             return hash::wide_residue(items + slot * type.width, type.width, is_signed);
         });
     } else {
-        with_integer(type, [&](auto zero) {
+        with_integer(type.width, type.is_signed(), [&](auto zero) {
             const auto value_at = [items](auto slot) {
                 return residue(load<decltype(zero)>(items, slot));
             };
@@ -214,7 +214,7 @@ void KeyHasher::read_partitions(const View* batch, std::uint64_t first,
              type.name, value, partitions_);
     };
     if (view.absent) refuse("null");
-    with_integer(type, [&](auto zero) {
+    with_integer(type.width, type.is_signed(), [&](auto zero) {
         for (std::size_t row = 0; row < partitions.size(); ++row) {
             const auto slot = view.offset + first + row;
             const auto value = load<decltype(zero)>(view.first, slot);

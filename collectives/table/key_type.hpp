@@ -52,13 +52,4 @@ struct KeyType {
 /// The child's rows in a valid slot of a list of any layout. Throws Malformed.
 [[nodiscard]] Rows list_items(const Type& type, const View* view, std::uint64_t slot);
 
-/// Calls `use` with a zero of an integer type of up to 8 bytes.
-template <class Use>
-void with_integer(const Type& type, Use use) {
-    with_unsigned(type.width, [&](auto zero) {
-        if (type.is_signed()) return use(std::make_signed_t<decltype(zero)>{});
-        return use(zero);
-    });
-}
-
 }  // namespace faro::table

@@ -1,9 +1,5 @@
 #include "lib/arrow/numbers.hpp"
 
-#include <faro/numbers.hpp>
-
-#include "lib/memory/copy.hpp"
-
 #include <algorithm>
 #include <cmath>
 
@@ -45,11 +41,6 @@ constexpr std::uint64_t widen(std::integral auto value) noexcept {
     return static_cast<std::uint64_t>(value);  // NOLINT(bugprone-signed-char-misuse): a number
 }
 
-double load_real(std::size_t width, const std::byte* value) noexcept {
-    if (width == 2) return static_cast<float>(load<float16>(value));
-    return width == 4 ? load<float>(value) : load<double>(value);
-}
-
 /// Returns whether the value is unchanged.
 bool store_real(std::size_t width, double value, std::byte* target) noexcept {
     if (width == 2) store(target, 0, float16(static_cast<float>(value)));
@@ -58,84 +49,32 @@ bool store_real(std::size_t width, double value, std::byte* target) noexcept {
     return load_real(width, target) == value || std::isnan(value);
 }
 
+/// Nothing for a fraction, or a number over 128 bits.
+std::optional<Int256> whole_number(double value) noexcept {
+    if (std::trunc(value) != value || std::abs(value) >= 0x1p128) return std::nullopt;
+    const auto size = static_cast<__uint128_t>(std::abs(value));
+    return Int256{{static_cast<std::uint64_t>(size), static_cast<std::uint64_t>(size >> 64)},
+                  value < 0};
+}
+
+/// The largest magnitudes of the positive and negative values of a type that is no float.
+std::array<Int256::Magnitude, 2> extremes_of(const Type& type) {
+    const bool is_signed = has_sign(type);
+    std::array<Int256::Magnitude, 2> largest{};
+    const auto bits = 8 * type.width - (is_signed ? 1 : 0);
+    for (std::size_t bit = 0; bit < bits; ++bit) largest[0][bit / 64] |= 1ULL << bit % 64;
+    if (is_signed) largest[1][bits / 64] = 1ULL << bits % 64;
+    if (type.kind != ValueKind::decimal) return largest;
+
+    // As many nines as the precision says, if the width holds them.
+    Int256 nines;
+    for (auto digits = parameters_of(type.format)[0]; digits > 0; --digits) {
+        if (nines.multiply(10, 9) != 0 || nines.exceeds(largest[0])) return largest;
+    }
+    return {nines.words, nines.words};
+}
+
 }  // namespace
-
-/// An integer of up to 256 bits, as a sign and a magnitude.
-struct NumberConversion::Integer {
-    static Integer load(const std::byte* value, std::size_t width, bool is_signed) noexcept {
-        Integer number;
-        number.negative = is_signed && load_bit(value, 8 * width - 1);
-        number.words.fill(number.negative ? UINT64_MAX : 0);
-        copy_short(reinterpret_cast<std::byte*>(number.words.data()), value, width);
-        if (number.negative) number.complement();
-        return number;
-    }
-
-    /// Nothing for a fraction, or a number over 128 bits.
-    static std::optional<Integer> of(double value) noexcept {
-        if (std::trunc(value) != value || std::abs(value) >= 0x1p128) return std::nullopt;
-        const auto size = static_cast<__uint128_t>(std::abs(value));
-        return Integer{{static_cast<std::uint64_t>(size), static_cast<std::uint64_t>(size >> 64)},
-                       value < 0};
-    }
-
-    void complement() noexcept {
-        bool carry = true;
-        for (auto& word : words) {
-            word = ~word + (carry ? 1 : 0);
-            carry = carry && word == 0;
-        }
-    }
-
-    /// Returns what does not fit.
-    std::uint64_t multiply(std::uint64_t factor, std::uint64_t addend = 0) noexcept {
-        __uint128_t carry = addend;
-        for (auto& word : words) {
-            carry += static_cast<__uint128_t>(word) * factor;
-            word = static_cast<std::uint64_t>(carry);
-            carry >>= 64;
-        }
-        return static_cast<std::uint64_t>(carry);
-    }
-
-    /// Returns the remainder.
-    std::uint64_t divide(std::uint64_t divisor) noexcept {
-        __uint128_t rest = 0;
-        for (auto place = words.size(); place-- > 0;) {
-            auto& word = words[place];
-            rest = rest << 64 | word;
-            if (rest == 0) continue;
-            word = static_cast<std::uint64_t>(rest / divisor);
-            rest -= static_cast<__uint128_t>(word) * divisor;
-        }
-        return static_cast<std::uint64_t>(rest);
-    }
-
-    [[nodiscard]] bool exceeds(const Magnitude& limit) const noexcept {
-        return std::lexicographical_compare(limit.rbegin(), limit.rend(), words.rbegin(),
-                                            words.rend());
-    }
-
-    /// The largest magnitudes of the positive and negative values of a type that is no float.
-    static std::array<Magnitude, 2> extremes_of(const Type& type) {
-        const bool is_signed = has_sign(type);
-        std::array<Magnitude, 2> largest{};
-        const auto bits = 8 * type.width - (is_signed ? 1 : 0);
-        for (std::size_t bit = 0; bit < bits; ++bit) largest[0][bit / 64] |= 1ULL << bit % 64;
-        if (is_signed) largest[1][bits / 64] = 1ULL << bits % 64;
-        if (type.kind != ValueKind::decimal) return largest;
-
-        // As many nines as the precision says, if the width holds them.
-        Integer nines;
-        for (auto digits = parameters_of(type.format)[0]; digits > 0; --digits) {
-            if (nines.multiply(10, 9) != 0 || nines.exceeds(largest[0])) return largest;
-        }
-        return {nines.words, nines.words};
-    }
-
-    Magnitude words{};
-    bool negative = false;
-};
 
 NumberConversion::NumberConversion(const Type& from, const Type& to) noexcept
     : from_(&from), to_(&to), from_signed_(has_sign(from)) {}
@@ -154,7 +93,7 @@ std::optional<NumberConversion> NumberConversion::plan(const Type& from, const T
     } else if (!both(ValueKind::real)) {
         return std::nullopt;
     }
-    if (to.kind != ValueKind::real) conversion.largest_ = Integer::extremes_of(to);
+    if (to.kind != ValueKind::real) conversion.largest_ = extremes_of(to);
     conversion.may_lose_ = !conversion.holds_extremes();
     return conversion;
 }
@@ -172,16 +111,16 @@ bool NumberConversion::holds_extremes() const {
     if (from_->kind == ValueKind::real)
         return to_->kind == ValueKind::real && to_->width >= from_->width;
     if (divides_ && !factors_.empty()) return false;
-    const auto [positive, negative] = Integer::extremes_of(*from_);
-    std::array<std::byte, sizeof(Magnitude)> unused;
+    const auto [positive, negative] = extremes_of(*from_);
+    std::array<std::byte, sizeof(Int256::Magnitude)> unused;
     return put({positive, false}, unused.data()) && put({negative, true}, unused.data());
 }
 
-bool NumberConversion::put(Integer number, std::byte* target) const noexcept {
+bool NumberConversion::put(Int256 number, std::byte* target) const noexcept {
     auto& words = number.words;
     if (to_->kind == ValueKind::real) {
         const auto real = static_cast<double>(static_cast<__uint128_t>(words[1]) << 64 | words[0]);
-        const auto back = Integer::of(real);
+        const auto back = whole_number(real);
         return store_real(to_->width, number.negative ? -real : real, target) && back &&
                back->words == words;
     }
@@ -197,11 +136,11 @@ bool NumberConversion::put(Integer number, std::byte* target) const noexcept {
 /// Returns whether the value fits.
 bool NumberConversion::convert_one(const std::byte* value, std::byte* target) const noexcept {
     if (from_->kind != ValueKind::real)
-        return put(Integer::load(value, from_->width, from_signed_), target);
+        return put(Int256::load(value, from_->width, from_signed_), target);
     const auto real = load_real(from_->width, value);
     if (to_->kind == ValueKind::real) return store_real(to_->width, real, target);
-    const auto whole = Integer::of(real);
-    return put(whole.value_or(Integer{}), target) && whole;
+    const auto whole = whole_number(real);
+    return put(whole.value_or(Int256{}), target) && whole;
 }
 
 bool NumberConversion::is_plain_cast() const noexcept {
@@ -222,7 +161,7 @@ std::uint64_t NumberConversion::first_lost(const std::byte* source, std::uint64_
         });
         return begin;
     }
-    std::array<std::byte, sizeof(Magnitude)> unused;
+    std::array<std::byte, sizeof(Int256::Magnitude)> unused;
     while (begin < end && convert_one(source + begin * from_->width, unused.data())) ++begin;
     return begin;
 }
@@ -247,11 +186,11 @@ void NumberConversion::convert(const std::byte* source, Rows slots,
 std::string NumberConversion::describe(const std::byte* source, std::uint64_t slot) const {
     const auto* const value = source + slot * from_->width;
     if (from_->kind == ValueKind::real) return fmt::format("{}", load_real(from_->width, value));
-    auto number = Integer::load(value, from_->width, from_signed_);
+    auto number = Int256::load(value, from_->width, from_signed_);
     const auto scale = scale_of(*from_);
     const auto places = scale > 0 && scale <= most_digits ? scale : 0;
     std::string text;
-    for (std::int64_t place = 0; place <= places || number.words != Magnitude{}; ++place) {
+    for (std::int64_t place = 0; place <= places || number.words != Int256::Magnitude{}; ++place) {
         if (place == places && place > 0) text += '.';
         text += static_cast<char>('0' + number.divide(10));
     }

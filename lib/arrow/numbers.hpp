@@ -1,9 +1,20 @@
 // Converting numbers and times from one Arrow type to another, exactly.
 #pragma once
 
+#include <faro/numbers.hpp>
+
 #include "lib/arrow/view.hpp"
+#include "lib/arrow/wide_integer.hpp"
 
 namespace faro::arrow {
+
+using Int256 = WideInteger<4>;
+
+/// A float of 2, 4 or 8 bytes.
+[[nodiscard]] inline double load_real(std::size_t width, const std::byte* value) noexcept {
+    if (width == 2) return static_cast<float>(load<float16>(value));
+    return width == 4 ? load<float>(value) : load<double>(value);
+}
 
 /// The conversion between two fixed-width types of numbers, or of times of one sort.
 class NumberConversion {
@@ -25,10 +36,6 @@ public:
     [[nodiscard]] std::string describe(const std::byte* source, std::uint64_t slot) const;
 
 private:
-    struct Integer;
-    /// The lowest word first.
-    using Magnitude = std::array<std::uint64_t, 4>;
-
     NumberConversion(const Type& from, const Type& to) noexcept;
 
     void scale_by_ten(std::int64_t exponent);
@@ -36,7 +43,7 @@ private:
     /// Whether both types are integers of up to 64 bits that count the same unit.
     [[nodiscard]] bool is_plain_cast() const noexcept;
     [[nodiscard]] bool convert_one(const std::byte* value, std::byte* target) const noexcept;
-    [[nodiscard]] bool put(Integer number, std::byte* target) const noexcept;
+    [[nodiscard]] bool put(Int256 number, std::byte* target) const noexcept;
 
     const Type* from_;
     const Type* to_;
@@ -45,7 +52,7 @@ private:
     std::vector<std::uint64_t> factors_;
     bool divides_ = false;
     /// The largest magnitudes of the target's positive and negative values.
-    std::array<Magnitude, 2> largest_{};
+    std::array<Int256::Magnitude, 2> largest_{};
     bool may_lose_ = true;
 };
 

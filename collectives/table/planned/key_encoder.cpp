@@ -2,9 +2,8 @@
 // inverting the bytes reverses the order.
 #include "collectives/table/planned/key_encoder.hpp"
 
-#include <faro/numbers.hpp>
-
 #include "lib/arrow/hash.hpp"
+#include "lib/arrow/numbers.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -50,59 +49,14 @@ void put_interval(std::string& key, ByteView value) {
 }
 
 /// An integer with room for any decimal at any other decimal's scale.
-class WideInteger {
-public:
-    WideInteger(ByteView bytes, bool is_signed) noexcept
-        : negative_(is_signed && bytes.back() >= std::byte{128}) {
-        words_.fill(negative_ ? UINT64_MAX : 0);
-        std::memcpy(words_.data(), bytes.data(), bytes.size());
-        if (!negative_) return;
-        for (auto& word : words_) word = ~word;
-        for (auto& word : words_) {
-            if (++word != 0) break;
-        }
-    }
+using Int512 = WideInteger<8>;
 
-    void scale(std::int64_t exponent, bool days) noexcept {
-        constexpr std::int64_t most_digits = 154;
-        if (days) multiply(KeyType::day_factor);
-        for (auto rest = std::min(exponent, most_digits); rest > 0; --rest) multiply(10);
-    }
-
-    /// A greater integer never gives a lower number.
-    [[nodiscard]] long double approximate() const noexcept {
-        long double size = 0;
-        for (auto word = used_words(); word-- > 0;) size = size * 0x1p64L + words_[word];
-        return negative_ ? -size : size;
-    }
-
-    /// For integers of one sign.
-    void put(std::string& key) const {
-        const std::uint64_t flip = negative_ ? UINT64_MAX : 0;
-        key += static_cast<char>(used_words() ^ flip);
-        for (auto word = used_words(); word-- > 0;) put_word(key, words_[word] ^ flip);
-    }
-
-private:
-    void multiply(std::uint64_t factor) noexcept {
-        __uint128_t carry = 0;
-        for (auto& word : words_) {
-            carry += static_cast<__uint128_t>(word) * factor;
-            word = static_cast<std::uint64_t>(carry);
-            carry >>= 64;
-        }
-    }
-
-    [[nodiscard]] std::size_t used_words() const noexcept {
-        auto count = words_.size();
-        while (count > 1 && words_[count - 1] == 0) --count;
-        return count;
-    }
-
-    /// The absolute value, lowest word first.
-    std::array<std::uint64_t, 8> words_{};
-    bool negative_;
-};
+/// For integers of one sign.
+void put_wide(std::string& key, const Int512& number) {
+    const std::uint64_t flip = number.negative ? UINT64_MAX : 0;
+    key += static_cast<char>(number.used_words() ^ flip);
+    for (auto word = number.used_words(); word-- > 0;) put_word(key, number.words[word] ^ flip);
+}
 
 }  // namespace
 
@@ -114,9 +68,16 @@ struct KeyEncoder::Value {
 
     [[nodiscard]] ByteView bytes() const { return view->bytes_at(*type, slot); }
 
-    [[nodiscard]] WideInteger integer() const {
-        if (type->layout == ArrayLayout::fixed) return {bytes(), type->is_signed()};
-        return {bytes_of(std::uint8_t{load_bit(view->first, slot)}), false};
+    /// In the unit that `field` is compared in.
+    [[nodiscard]] Int512 integer(const Field& field) const {
+        constexpr std::int64_t most_digits = 154;
+        auto number = type->layout == ArrayLayout::fixed
+                          ? Int512::load(bytes().data(), type->width, type->is_signed())
+                          : Int512{{load_bit(view->first, slot) ? 1U : 0U}};
+        if (field.days) number.multiply(KeyType::day_factor);
+        for (auto rest = std::min(field.exponent, most_digits); rest > 0; --rest)
+            number.multiply(10);
+        return number;
     }
 };
 
@@ -179,21 +140,16 @@ KeyEncoder::Value KeyEncoder::find(const Field& field, const View* parent, std::
 /// For numbers and times. Equal values give equal doubles, however they are stored.
 double KeyEncoder::approximate(const Field& field, const Value& value) noexcept {
     const auto& [type, view, slot] = value;
-    if (field.kind == Kind::real) {
-        if (type->width == 2) return static_cast<float>(load<float16>(view->first, slot));
-        return type->width == 4 ? load<float>(view->first, slot) : load<double>(view->first, slot);
-    }
+    if (field.kind == Kind::real) return load_real(type->width, view->first + slot * type->width);
     if (field.exponent == 0 && !field.days && type->layout == ArrayLayout::fixed &&
         type->width <= 8) {
         double number = 0;
-        with_integer(*type, [&](auto zero) {
+        with_integer(type->width, type->is_signed(), [&](auto zero) {
             number = static_cast<double>(load<decltype(zero)>(value.view->first, value.slot));
         });
         return number;
     }
-    auto integer = value.integer();
-    integer.scale(field.exponent, field.days);
-    const auto number = integer.approximate();
+    const auto number = value.integer(field).approximate();
     // Only a decimal that is compared with floats has a negative exponent.
     return static_cast<double>(field.exponent < 0 ? number / std::pow(10.0L, -field.exponent)
                                                   : number);
@@ -226,9 +182,7 @@ void KeyEncoder::put_value(const Field& field, const Value& value, std::string& 
     put_word(key, ordered_bits(number));
     // From here on, several integers give one double.
     if (field.target->kind == Kind::real || std::abs(number) < 0x1p53) return;
-    auto integer = value.integer();
-    integer.scale(field.exponent, field.days);
-    integer.put(key);
+    put_wide(key, value.integer(field));
 }
 
 void KeyEncoder::put_child(const Field& field, const View* parent, std::uint64_t row,
@@ -276,7 +230,7 @@ void KeyEncoder::prefixes(const View* batch, std::uint64_t first,
                 numbers[row] = valid ? ordered_bits(number) ^ flip : null;
             }
         };
-        if (field.kind != Kind::real) return with_integer(*type, read);
+        if (field.kind != Kind::real) return with_integer(type->width, type->is_signed(), read);
         return type->width == 4 ? read(float{}) : read(double{});
     }
 
