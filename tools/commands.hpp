@@ -46,4 +46,6 @@ struct DoctorArguments {
 
 [[nodiscard]] int settings_command();
 
+[[nodiscard]] int drop_in_command();
+
 }  // namespace faro

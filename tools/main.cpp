@@ -123,10 +123,12 @@ int dispatch(int argc, char** argv) {
     DoctorArguments doctor_arguments;
     auto* doctor = add_doctor(app, doctor_arguments);
     auto* settings = app.add_subcommand("settings", "List every setting, its value and meaning");
+    auto* drop_in = app.add_subcommand("drop-in", "Print the MPI drop-in's path, for LD_PRELOAD");
     char** mark = std::find(argv, argv + argc, std::string_view("--"));
     try {
         app.parse(static_cast<int>(mark - argv), argv);
         if (*settings) return settings_command();
+        if (*drop_in) return drop_in_command();
         if (*topology) return topology_command(topology_arguments);
         if (*doctor) return doctor_command(doctor_arguments);
         if (*bind) return bind_command(program_of(*bind, {mark, argv + argc}));

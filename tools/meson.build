@@ -13,6 +13,7 @@ faro_command = executable(
     'doctor/report.cpp',
     'doctor/resources.cpp',
     'doctor/settings.cpp',
+    'drop_in.cpp',
     'main.cpp',
     'run.cpp',
     'run/children.cpp',

@@ -26,7 +26,7 @@ dropin_module_sources = files(
 # One MPI of each family that has its own binary interface. The chosen MPI comes first.
 mpi_families = {}
 unserved = []
-if mpi_c_dep.found() and not get_option('wheel')
+if mpi_c_dep.found()
   candidates = [mpi_c_dep]
   foreach package : ['ompi-c', 'mpich']
     candidates += dependency(package, include_type: 'system', required: false)

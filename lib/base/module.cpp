@@ -29,6 +29,11 @@ void look_for_modules_in(std::string_view directory) {
     module_directory = directory;
 }
 
+bool load_pip_library(std::string_view file) {
+    const auto path = module_directory.parent_path().parent_path() / file;
+    return dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE) != nullptr;
+}
+
 const void* load_module(std::string_view name) {
     const auto file = (module_directory / fmt::format("{}.so", name)).string();
     constexpr int flags = RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE;

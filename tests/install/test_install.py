@@ -103,6 +103,7 @@ def test_the_drop_in_serves_an_exit_handler(prefix, tmp_path):
     line = f'{mpirun} env FARO_LOG=info LD_PRELOAD="$0" ./a.out 2>&1'
     output = run("sh", "-c", line, prefix / "lib/libfaro-mpi.so", cwd=tmp_path)
     assert output.count("faro took 1 collective calls") == 2
+    assert run(prefix / "bin/faro", "drop-in") == f"{prefix}/lib/libfaro-mpi.so\n"
 
 
 def test_nothing_installed_looks_into_the_build(prefix):

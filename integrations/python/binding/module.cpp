@@ -37,6 +37,15 @@ void take_gil(PyThreadState* state) {
     stopping_at_shutdown([=] { PyEval_RestoreThread(state); });
 }
 
+bool holds_gil() {
+#ifdef Py_LIMITED_API
+    // From Python 3.12 on, a thread has a current state only while it holds the GIL.
+    return PyThreadState_GetDict() != nullptr;
+#else
+    return PyGILState_Check() != 0;
+#endif
+}
+
 nb::object from_errors(const char* name) {
     return nb::module_::import_("faro._errors").attr(name);
 }
@@ -95,7 +104,7 @@ Raised::Raised(nb::python_error&& cause)
 void check_signals() {
     thread_local Instant due;
     // A thread of faro's own, or an engine's that reads a stream, is in no call from Python.
-    if (innermost == nullptr || Clock::now() < due || PyGILState_Check() != 0) return;
+    if (innermost == nullptr || Clock::now() < due || holds_gil()) return;
     with_gil([] {
         if (PyErr_CheckSignals() != 0) throw nb::python_error();
     });

@@ -18,6 +18,16 @@ bool belongs_to_ucx(const struct sigaction& action) {
            std::string_view(info.dli_fname).find("libucs") != std::string_view::npos;
 }
 
+// pip's UCX has no verbs, so it must come after the system's. A RUNPATH would put it first.
+const void* load_ucx_module() {
+    try {
+        return load_module("ucx");
+    } catch (const Error&) {
+        if (!load_pip_library("libucx/lib/libucp.so.0")) throw;
+        return load_module("ucx");
+    }
+}
+
 // Loading UCX installs a handler for SIGHUP, and in 1.13 also for SEGV, BUS, ILL and FPE, which
 // crashes a JVM at its first NullPointerException. This restores the handlers that this load
 // replaced. If the program's MPI had loaded UCX before, its handlers stay.
@@ -29,7 +39,7 @@ const UcxModule& load_keeping_signals() {
 
     void* const loaded_by_others = dlopen("libucs.so.0", RTLD_LAZY | RTLD_NOLOAD);
     if (loaded_by_others != nullptr) dlclose(loaded_by_others);
-    const auto& module = *static_cast<const UcxModule*>(load_module("ucx"));
+    const auto& module = *static_cast<const UcxModule*>(load_ucx_module());
     module.divert_log(loaded_by_others != nullptr);
 
     for (int number = 1; number < NSIG; ++number) {
