@@ -28,7 +28,7 @@ std::vector<std::uint64_t> sizes_of_buffers(const Type& type, const ArrowArray& 
     };
     const auto offsets = (slots + 1) * type.width;
     const auto add = [&](std::initializer_list<std::uint64_t> more) {
-        sizes.insert(sizes.end(), more);
+        for (const auto size : more) sizes.push_back(size);
     };
     switch (type.layout) {
         case ArrayLayout::boolean: add({(slots + 7) / 8}); break;

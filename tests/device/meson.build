@@ -25,6 +25,6 @@ suites += {
     ),
     'dependencies': [gpu_support_dep, dependency('nlohmann_json', include_type: 'system')],
     'depends': [gpu_doubles, gpu_modules, ucx_module, sanitized ? [] : [faro_command, faro_perf]],
-    'sanitize': 'Results.*/doubles_*_threads_3:GpuMessaging.Runs*/doubles_nccl_shm_3:Loss.*Synchronize*/doubles_*_shm_3:GpuShuffle*/doubles_*_threads_3:GpuShuffleMemory.A*/doubles*:GpuDirect.*/doubles*:GpuTablePaths.*/doubles_*_threads_3:GpuTable.Names*/doubles*',
+    'sanitize': 'Results.*/doubles_*_threads_3:GpuMessaging.Runs*/doubles_nccl_shm_3:Loss.*Synchronize*/doubles_*_shm_3:GpuShuffle*/doubles_*_threads_3:GpuShuffleMemory.A*/doubles*:GpuDirect.*/doubles*:GpuTablePaths.Mixes*/doubles_*_threads_3:GpuTable.Names*/doubles*',
   },
 }
