@@ -29,7 +29,9 @@ void look_for_modules_in(std::string_view directory) {
     module_directory = directory;
 }
 
-bool load_pip_library(std::string_view file) {
+bool load_pip_library(std::string_view module, std::string_view file) {
+    std::error_code ignored;
+    if (!exists(module_directory / fmt::format("{}.so", module), ignored)) return false;
     const auto path = module_directory.parent_path().parent_path() / file;
     return dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE) != nullptr;
 }
@@ -37,6 +39,7 @@ bool load_pip_library(std::string_view file) {
 const void* load_module(std::string_view name) {
     const auto file = (module_directory / fmt::format("{}.so", name)).string();
     constexpr int flags = RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE;
+    // This is how tests put their double in the place of the kernels.
     const auto soname = fmt::format("{}.so", name);
     void* handle = name.starts_with("lib") ? dlopen(soname.c_str(), flags | RTLD_NOLOAD) : nullptr;
     if (handle == nullptr) handle = dlopen(file.c_str(), flags);

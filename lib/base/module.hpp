@@ -19,8 +19,9 @@ struct Module {
 [[nodiscard]] const void* load_module(std::string_view name);
 
 /// Loads a library of another of pip's packages, never to unload it. `file` is relative to
-/// site-packages. Returns false if it does not load, as when faro did not come from a wheel.
-[[nodiscard]] bool load_pip_library(std::string_view file);
+/// site-packages. Returns false if it does not load, as when faro did not come from a wheel, or if
+/// the `module` that needs it is absent.
+[[nodiscard]] bool load_pip_library(std::string_view module, std::string_view file);
 
 /// For a program that has the core linked in, and so has no libfaro to look beside. Call it before
 /// any thread starts.

@@ -165,7 +165,6 @@ Budget::Pages Budget::allocate(std::size_t bytes) {
         const std::lock_guard lock(mutex_);
         if (error.code() != ErrorCode::out_of_resources || evict(SIZE_MAX, evicted) == 0) throw;
     }
-    heap_->trim();
     return heap_->allocate_to_fill(bytes);
 }
 

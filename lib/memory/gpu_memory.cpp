@@ -49,14 +49,15 @@ void GpuMemory::set_route(int peer, Route route) {
 std::size_t GpuMemory::give_back(std::size_t bytes) const {
     if (device() == nullptr) return 0;
     const auto before = heap_->released_bytes();
-    const auto released = [&] { return heap_->released_bytes() - before; };
+    std::size_t released = 0;
     // A chunk is freed only with its last block. Running shuffles refill the room, so this frees
     // at most the blocks that exist now.
-    for (auto left = budget_->held() + budget_->pooled(); released() < bytes && left > 0;) {
-        const auto freed = budget_->give_back(std::max(bytes - released(), budget_->pooled()));
+    for (auto left = budget_->held() + budget_->pooled(); released < bytes && left > 0;) {
+        const auto freed = budget_->give_back(std::max(bytes - released, budget_->pooled()));
         left = freed == 0 ? 0 : left - std::min(left, freed);
+        released = heap_->released_bytes() - before;
     }
-    return released();
+    return released;
 }
 
 void GpuMemory::copy(void* to, const void* from, std::size_t bytes) const {
@@ -67,13 +68,15 @@ void GpuMemory::copy(void* to, const void* from, std::size_t bytes) const {
 }
 
 std::shared_ptr<std::byte> GpuMemory::borrow(std::size_t bytes) const {
-    for (;;) {
+    do {
         try {
             return budget_->borrow(bytes);
         } catch (const Error& error) {
-            if (error.code() != ErrorCode::out_of_resources || !make_room(bytes)) throw;
+            if (error.code() != ErrorCode::out_of_resources) throw;
         }
-    }
+    } while (make_room(bytes));
+    // Even with nothing to free, make_room() has waited for earlier chunks to be unmapped.
+    return budget_->borrow(bytes);
 }
 
 bool GpuMemory::make_room(std::size_t bytes) const {

@@ -73,3 +73,13 @@ def test_other_tasks_and_other_communicators_are_left_alone():
         assert pool.submit(lambda comm: (comm.barrier(), 1 / 0), alone).exception()
         list(pool.map(faro.Communicator.barrier, comms))
     alone.barrier()
+
+
+def test_a_rank_may_handle_the_exception_of_a_task_that_helps_it():
+    def rank(comm):
+        comm.barrier()
+        with ThreadPoolExecutor(1) as helpers:
+            assert helpers.submit(lambda: comm.rank / 0).exception()
+        comm.barrier()
+
+    in_executor(rank, faro.for_threads(2, timeout="20s"))

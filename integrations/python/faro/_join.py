@@ -69,7 +69,8 @@ def for_threads(size: int, **settings: object) -> list[Communicator]:
 
     An exception that ends a rank's thread, or its task in a `ThreadPoolExecutor` or a `ThreadPool`,
     aborts the communicator, so that the other ranks do not wait. A thread or task counts as a rank
-    if it has called the communicator, or has it as an argument or a local variable.
+    if it has called the communicator, or has it as an argument or a local variable. A task does not
+    count while another thread that has called the communicator is at work.
     """
     cores = _core.for_threads(integer("size", size, 1), as_text(settings))
     ranks = [Communicator(core) for core in cores]

@@ -26,7 +26,12 @@ def is_thread_rank(comm: Member) -> bool:
     return id(comm) in _thread_ranks
 
 
-def _forget_earlier_tasks(thread: threading.Thread) -> None:
+def _free_or_used_by(thread: threading.Thread) -> list[Member]:
+    """A task that only helps another thread's rank is not that rank."""
+    return [comm for comm in alive(_thread_ranks) if comm._caller in (None, thread)]
+
+
+def _forget_task(thread: threading.Thread) -> None:
     for comm in alive(_thread_ranks):
         if comm._caller is thread:
             comm._caller = None
@@ -35,12 +40,13 @@ def _forget_earlier_tasks(thread: threading.Thread) -> None:
 def _guarded(task: Callable[..., object], /, *args: object, **kwargs: object) -> object:
     # This frame is in the traceback, so no variable here may hold a communicator.
     thread = threading.current_thread()
-    _forget_earlier_tasks(thread)
     try:
         return task(*args, **kwargs)
     except BaseException as error:
-        fail_used(alive(_thread_ranks), error, thread)
+        fail_used(_free_or_used_by(thread), error, thread)
         raise
+    finally:
+        _forget_task(thread)
 
 
 def _guarding(method: Callable[..., object]) -> Callable[..., object]:

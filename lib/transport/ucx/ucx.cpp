@@ -23,7 +23,7 @@ const void* load_ucx_module() {
     try {
         return load_module("ucx");
     } catch (const Error&) {
-        if (!load_pip_library("libucx/lib/libucp.so.0")) throw;
+        if (!load_pip_library("ucx", "libucx/lib/libucp.so.0")) throw;
         return load_module("ucx");
     }
 }
