@@ -236,7 +236,9 @@ private:
         } else if (const auto incoming = std::move(peers_[rank].incoming)) {
             open(rank, std::move(*incoming).welcome(), false);
         } else {
-            close_peer(rank, CloseReason::gone,
+            // A rank that has left does not listen, so one that accepts and is silent is stopped.
+            const bool stopped = result.refusal == ConnectResult::Refusal::silent;
+            close_peer(rank, stopped ? CloseReason::died : CloseReason::gone,
                        "has left, or cannot be reached at " + result.failures);
         }
     }

@@ -84,6 +84,7 @@ TEST(Tcp, GivesUpOnAPeerThatNeverAnswers) {
                 self->send(1, {}, {});
                 self.until([&] { return self.closed.contains(1); });
                 EXPECT_THAT(self.closed[1].reason, HasSubstr("silent"));
+                EXPECT_EQ(self.closed[1].how, CloseReason::died);
             }
             self.process.sync();
         },
