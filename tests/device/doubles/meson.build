@@ -30,6 +30,8 @@ kernels_double = shared_library(
     '-DTHRUST_DEVICE_SYSTEM=THRUST_DEVICE_SYSTEM_CPP',
     # Thrust is there since CUDA 13.
     '-isystem' + cuda_root / 'include/cccl',
+    # Thrust's sort passes an empty tag object through a null pointer, and never reads it.
+    '-fno-sanitize=null',
   ],
   link_with: cuda_double,
   kwargs: double_options,
